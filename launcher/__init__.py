@@ -1,0 +1,1 @@
+"""A fault-tolerant launcher for training on Ray and Ascend NPU clusters."""

@@ -1,0 +1,84 @@
+"""Arguments in, text out.
+
+Each command is a module with `configure(parser)` and `run(args) -> exit status`, imported only when it is asked for.
+Whatever follows `--` reaches it untouched, as `args.rest`.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from launcher import log
+from launcher.errors import LaunchError
+
+COMMANDS = {
+    "plan": "show what each node would run, and start nothing",
+    "env": "print this node's variables as export lines",
+    "devices": "show this node's NPUs",
+    "config": "read or edit a YAML file by dotted path",
+    "checkpoints": "show the checkpoint that a resume would take",
+    "report": "tell what happened in a job",
+    "preprocess": "build a dataset",
+    "inspect": "check a dataset and show what it holds",
+    "doctor": "check this node or all hosts for faults",
+    "up": "start the job on all hosts over SSH",
+    "down": "stop the job on all hosts",
+    "status": "show each node's state",
+    "logs": "print the nodes' logs",
+    "exec": "run a command on all hosts",
+    "manifest": "print a Volcano Job for this configuration",
+    "init": "write a starter configuration",
+    "token": "create the cluster's token",
+}
+JOB_OPTIONS = ("--conf", "--set")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--") if "--" in words else len(words)
+    words, rest = words[:split], words[split + 1 :]
+    name = _take_command(words)
+    command = importlib.import_module(f"launcher.cli.{name or 'launch'}")
+    parser = _parser(name)
+    command.configure(parser)
+    args = parser.parse_args(words)
+    args.rest = rest
+    log.configure()
+    try:
+        status: int = command.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except LaunchError as error:
+        log.logger.error("%s", error)
+        return error.status
+    except OSError as error:
+        log.logger.error("%s", error)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _take_command(words: list[str]) -> str | None:
+    """Remove and return the command's name, which may come after --conf and --set."""
+    position = 0
+    while position < len(words) and words[position].partition("=")[0] in JOB_OPTIONS:
+        position += 1 if "=" in words[position] else 2
+    return words.pop(position) if words[position:] and words[position] in COMMANDS else None
+
+
+def _parser(name: str | None) -> argparse.ArgumentParser:
+    if name:
+        return argparse.ArgumentParser(prog=f"launch-cluster {name}", description=COMMANDS[name], allow_abbrev=False)
+    return argparse.ArgumentParser(
+        prog="launch-cluster",
+        usage="%(prog)s --conf base.conf [--set KEY=VALUE]... [-- ARG...]\n       %(prog)s COMMAND ...",
+        description="Run the same line on every node: it forms the cluster, runs the trainer and resumes it.",
+        epilog="commands:\n" + "\n".join(f"  {name:<13}{summary}" for name, summary in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )

@@ -1,0 +1,41 @@
+"""Reading users' text files, and replacing files so that no reader sees half of one."""
+
+import os
+from pathlib import Path
+
+from launcher.errors import ConfigError
+
+MAX_CONFIG_BYTES = 4 << 20
+
+
+def read_config(path: Path, *, exact: bool = False) -> str:
+    """A configuration file's text. `exact` keeps the byte order mark and line ends, for editing."""
+    try:
+        with path.open(encoding="utf-8" if exact else "utf-8-sig", newline="" if exact else None) as file:
+            text = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+    if len(text) > MAX_CONFIG_BYTES:
+        raise ConfigError(f"{path} is larger than {MAX_CONFIG_BYTES >> 20} MiB, the limit for a configuration file")
+    if "\0" in text:
+        raise ConfigError(f"{path} holds NUL bytes, as UTF-16 does; save the file as UTF-8")
+    return text
+
+
+def write_atomically(path: Path, text: str, *, mode: int = 0o666) -> None:
+    """Replace `path`, or what it links to, keeping its permissions. `mode` is for a new file."""
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            if path.exists():
+                os.fchmod(file.fileno(), path.stat().st_mode)
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

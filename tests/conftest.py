@@ -1,0 +1,32 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Reference files that others wrote, kept beside the repository."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("../shared is absent")
+    return folder
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real command in tmp_path, and returns the finished process."""
+
+    def run(*args, **options):
+        options.setdefault("cwd", tmp_path)
+        argv = [sys.executable, "-m", "launcher", *map(str, args)]
+        return subprocess.run(argv, capture_output=True, text=True, check=False, **options)
+
+    return run
