@@ -1,0 +1,70 @@
+"""What a node holds, as plain data that can travel between nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+CARD_TYPES = {"A2": 0, "A3": 1}
+UNKNOWN_CARD = 255
+
+
+@dataclass(frozen=True)
+class Chip:
+    npu: int
+    chip: int
+    name: str
+    health: str = "OK"
+    pids: tuple[int, ...] = ()
+    physical_id: int | None = None  # Printed only where a card has several chips.
+
+    def __str__(self) -> str:
+        return f"NPU {self.npu} chip {self.chip}"
+
+
+@dataclass(frozen=True)
+class Devices:
+    """A chip's logical id is its position in `chips`. GPUs have no entry there, and appear only in `visible`."""
+
+    generation: str
+    chips: tuple[Chip, ...] = ()
+    visible: tuple[int, ...] = ()
+
+    @classmethod
+    def assumed(cls, cards: int) -> "Devices":
+        """A healthy, idle node, for planning away from the cluster."""
+        if cards == 16:
+            return cls("A3", tuple(Chip(n // 2, n % 2, "Ascend910", physical_id=n) for n in range(16)), (*range(16),))
+        return cls("A2" if cards else "none", tuple(Chip(n, 0, "910B3") for n in range(cards)), (*range(cards),))
+
+    @property
+    def card_type(self) -> int:
+        return CARD_TYPES.get(self.generation, UNKNOWN_CARD)
+
+    @property
+    def count(self) -> int:
+        return len(self.visible)
+
+    @property
+    def visible_chips(self) -> tuple[Chip, ...]:
+        return tuple(chip for number, chip in enumerate(self.chips) if number in self.visible)
+
+    @property
+    def unhealthy(self) -> tuple[Chip, ...]:
+        return tuple(chip for chip in self.visible_chips if chip.health != "OK")
+
+    @property
+    def pids(self) -> tuple[int, ...]:
+        return tuple(sorted({pid for chip in self.visible_chips for pid in chip.pids}))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "generation": self.generation,
+            "card_type": self.card_type,
+            "chips": [{**vars(chip), "pids": list(chip.pids)} for chip in self.chips],
+            "visible": list(self.visible),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Devices":
+        chips = tuple(Chip(**{**chip, "pids": tuple(chip["pids"])}) for chip in data["chips"])
+        return cls(data["generation"], chips, tuple(data["visible"]))
