@@ -1,0 +1,109 @@
+"""Every key of base.conf, declared once with its default and its help."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from launcher.settings import values
+
+
+@dataclass(frozen=True)
+class Key:
+    default: str | None
+    read: Callable[[str], object]
+    help: str
+    verbatim: bool = False  # a shell line: its quotes and comments are the shell's to read
+    unset: str = ""  # what no value means, for the manual
+
+
+def key(default: str | None, read: Callable[[str], object], help: str, verbatim: bool = False, unset: str = "") -> Any:
+    declaration = Key(default, read, help, verbatim, unset)
+    return field(default=None if default is None else read(default), metadata={"key": declaration})
+
+
+def shell_line(help: str, unset: str = "") -> Any:
+    return key("", str, help, verbatim=True, unset=unset)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Keys read by `Path` are absolute once loaded: they count from `root`."""
+
+    root: Path
+    conf: Path | None = None
+    overridden: frozenset[str] = frozenset()  # the keys given with --set
+
+    work_mode: str = key(
+        "hybrid",
+        values.one_of("hybrid", "one_step_off", "fully_async"),
+        "`hybrid`, or one of the separated modes, `one_step_off` and `fully_async`",
+    )
+    train_config_name: str = key("", str, "`configs/train/NAME.yaml`, or a path")
+    infer_config_name: str = key("", str, "`configs/infer/NAME.yaml`, or a path")
+    preprocess_config_name: str = key(
+        "", str, "`configs/datasets/NAME.yaml`, or a path: a dataset to build before the trainer starts"
+    )
+    monitor_cmd: str = key(
+        "",
+        str,
+        "`start_rl_with_verl_vllm.sh` or `start_rl_with_msrl_vllm.sh` selects a built-in recipe; "
+        "any other script runs on every node, with no Ray started for it",
+    )
+    train_cmd: str = shell_line("any trainer, unmodified", unset="the recipe's")
+    run_on: str = key(
+        "master", values.one_of("master", "all"), "`all` runs the trainer on every train node, and needs 0 from all"
+    )
+    ray: bool = key("true", values.truth, "`false` starts no Ray")
+    infer_cmd: str = shell_line("replaces the `vllm serve` line", unset="the recipe's")
+    proxy_cmd: str = shell_line("replaces the proxy in front of the servers", unset="the recipe's")
+    setup_cmd: str = shell_line("runs once on each node, before Ray starts")
+    env_scripts: tuple[str, ...] = key("", values.names, "scripts to source for their variables, separated by commas")
+    hosts: str = key(
+        "", str, "a file, or hosts separated by commas; `localhost` is one machine", unset="`configs/hosts.conf`"
+    )
+    master_train_index: int | None = key(
+        None, values.whole_number, "the train master's index; the separated modes need one", unset="the host source's"
+    )
+    cards_per_node: int | None = key(
+        None, values.whole_number, "for `plan` and `manifest` away from the cluster", unset="detected"
+    )
+    checkpoint_dir: Path | None = key(
+        None, Path, "where the trainer saves; it is patched into the YAML copy", unset="the YAML's or the command's"
+    )
+    clean_old_ckpt: bool = key("0", values.truth, "1 removes an earlier job's checkpoints when a new job starts")
+    max_retries: int | None = key(
+        None,
+        values.whole_number,
+        "restarts allowed, for the whole cluster",
+        unset="100, but 0 for a `train_cmd` with no known checkpoint folder",
+    )
+    max_stalled_retries: int = key(
+        "5", values.whole_number, "restarts in a row that may fail the same way with no new checkpoint"
+    )
+    join_timeout: float = key(
+        "30m", values.positive_duration, "bounds each wait before an attempt: DNS, peers, set-up, Ray, the servers"
+    )
+    node_timeout: float = key("30s", values.positive_duration, "silence after which a node is lost")
+    hang_timeout: float = key(
+        "3h",
+        values.duration,
+        "no new line and no checkpoint for this long ends the attempt; stacks come at a third of it; 0 turns it off",
+    )
+    stop_grace: float = key("2m", values.duration, "time for the trainer to save after a signal")
+    run_dir: Path = key("runs", Path, "logs, patched YAML, events and the token")
+    port: int = key("6343", values.port, "the coordinator's port")
+    ray_port: int = key("6344", values.port, "the port of Ray's head")
+    dashboard_port: int = key("8260", values.port, "the port of Ray's dashboard")
+    master_port: int = key("29500", values.port, "`MASTER_PORT`")
+    infer_port: int = key("20012", values.port, "the first inference server's port on each node")
+    proxy_port: int = key("8080", values.port, "the proxy's port")
+    dashboard: bool = key("true", values.truth, "Ray's dashboard, whose state API verl needs")
+    ray_args: tuple[str, ...] = key("", values.arguments, "extra `ray start` flags", verbatim=True)
+
+    @property
+    def separated(self) -> bool:
+        return self.work_mode != "hybrid"
+
+
+KEYS: dict[str, Key] = {item.name: item.metadata["key"] for item in fields(Settings) if item.metadata}
