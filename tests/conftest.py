@@ -1,9 +1,12 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.bed import Bed, permitted
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
@@ -30,3 +33,12 @@ def cli(tmp_path):
         return subprocess.run(argv, capture_output=True, text=True, check=False, **options)
 
     return run
+
+
+@pytest.fixture
+def bed(tmp_path):
+    """A network with no hosts yet, whose shared disk is tmp_path: `a, b = bed.add(2)`."""
+    if not permitted():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("network namespaces are not permitted here")
+    with Bed(tmp_path) as made:
+        yield made
