@@ -1,0 +1,168 @@
+"""Keeping a second live job out of a checkpoint folder.
+
+The holder keeps a file there locked, and counts up in it. On the holder's own kernel the lock tells whether it lives.
+Elsewhere locks cannot be trusted, so a newcomer watches the count.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from launcher.checkpoints.disk import FULL
+from launcher.checkpoints.names import CLAIM
+from launcher.errors import ConfigError, LaunchError
+from launcher.log import logger
+
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+POLL = 0.05
+# The file is rewritten in place at one size, which needs no free space.
+SIZE = 512
+
+
+class Claim:
+    def __init__(self, folder: Path, patience: float) -> None:
+        self.owner = os.urandom(16).hex()
+        self._path, self._patience = folder / CLAIM, patience
+        self._held: int | None = None
+        self._beat = 0
+        self._mutex = threading.Lock()
+        self._released = threading.Event()
+
+    @staticmethod
+    def owner_of(folder: Path) -> str | None:
+        try:
+            owner: str | None = _parse((folder / CLAIM).read_bytes()).get("owner")
+        except OSError:
+            return None
+        return owner
+
+    def acquire(self) -> None:
+        """Take the folder, waiting `patience` seconds where its holder may be alive. `release` ends the wait."""
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._wait_and_take()
+        except OSError as error:
+            kind, fix = (LaunchError, "free some space") if error.errno in FULL else (ConfigError, "set checkpoint_dir")
+            raise kind(f"cannot write in the checkpoint folder {self._path.parent}: {error.strerror}; {fix}") from None
+
+    def renew(self) -> bool:
+        """False once another job has taken over. Trouble with the disk is no sign of that."""
+        with self._mutex:
+            if self._held is None:
+                return False
+            # Opened anew each time: NFS shows other machines' writes on opening, and sends ours on closing.
+            with contextlib.suppress(OSError), open(self._open(), "r+b", buffering=0) as file:
+                owner = _parse(file.read(SIZE)).get("owner")
+                if owner not in (self.owner, None):
+                    return False
+                self._beat += 1
+                if owner and os.path.sameopenfile(file.fileno(), self._held):
+                    # Only the count, so as never to overwrite a successor's name.
+                    os.pwrite(file.fileno(), self._count(), 0)
+                elif os.path.sameopenfile(file.fileno(), self._held):
+                    self._sign(self._held)
+                else:  # The trainer emptied the folder.
+                    self._sign(os.dup(file.fileno()))
+            return True
+
+    def release(self) -> None:
+        self._released.set()
+        with self._mutex:
+            if self._held is not None:
+                with contextlib.suppress(OSError):
+                    if _parse(self._path.read_bytes()).get("owner") in (self.owner, None):
+                        self._path.unlink()
+                os.close(self._held)
+                self._held = None
+
+    def _wait_and_take(self) -> None:
+        first_seen, deadline = b"", time.monotonic() + self._patience
+        while not self._released.is_set():
+            with self._mutex, open(self._open(), "r+b", buffering=0) as file:
+                locked = _lock(file.fileno())
+                content = file.read(SIZE)
+                holder = _parse(content)
+                nearby = holder.get("kernel") == (_kernel() or object())
+                expired = time.monotonic() >= deadline
+                if first_seen and content and content != first_seen and not (nearby and locked):
+                    raise self._refusal(holder)
+                if locked is False and (nearby or not content):
+                    if expired:
+                        raise self._refusal(holder)
+                elif (not content or (nearby and locked) or expired) and _is_at(file.fileno(), self._path):
+                    return self._take(os.dup(file.fileno()))
+            if content and not first_seen:
+                first_seen = content
+                logger.info("%s is claimed by %s; watching whether that job lives", self._path.parent, _name(holder))
+            self._released.wait(POLL)
+        raise LaunchError(f"gave up waiting for {self._path.parent}")
+
+    def _take(self, descriptor: int) -> None:
+        try:
+            self._sign(descriptor)
+        except OSError as error:
+            # The lock still holds on this machine, and the next renewal tries again.
+            if error.errno not in FULL:
+                raise
+
+    def _open(self) -> int:
+        return os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+
+    def _sign(self, descriptor: int) -> None:
+        if self._held not in (None, descriptor):
+            os.close(self._held)
+        self._held = descriptor
+        # The kernel is named only with the lock held, as a free lock there means that we are dead.
+        kernel = _kernel() if _lock(descriptor) else None
+        holder = {"format": 1, "owner": self.owner, "host": socket.gethostname(), "pid": os.getpid(), "kernel": kernel}
+        os.pwrite(descriptor, (self._count() + json.dumps(holder)[1:].encode()).ljust(SIZE - 1) + b"\n", 0)
+        os.fsync(descriptor)
+
+    def _count(self) -> bytes:
+        return b'{"beat": %16d, ' % self._beat
+
+    def _refusal(self, holder: dict[str, Any]) -> ConfigError:
+        return ConfigError(
+            f"another job is running on the checkpoint folder {self._path.parent}: {_name(holder)}."
+            " Stop it, or give this job its own checkpoint_dir"
+        )
+
+
+def _lock(descriptor: int) -> bool | None:
+    """Whether we got the lock; None where the file system has none."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        return None
+    return True
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
+
+
+def _kernel() -> str | None:
+    return BOOT_ID.read_text().strip() if BOOT_ID.exists() else None
+
+
+def _parse(content: bytes) -> dict[str, Any]:
+    try:
+        holder = json.loads(content)
+    except ValueError:
+        return {}
+    return holder if isinstance(holder, dict) else {}
+
+
+def _name(holder: dict[str, Any]) -> str:
+    return f"process {holder.get('pid', '?')} on {holder.get('host', 'an unknown host')}"
