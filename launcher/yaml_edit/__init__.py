@@ -3,7 +3,7 @@
 from launcher.yaml_edit.document import Document, load_yaml
 from launcher.yaml_edit.editing import edit
 from launcher.yaml_edit.interpolation import Resolver, UnresolvedError, escape
-from launcher.yaml_edit.paths import Keys, dotted, find, flatten, locate, lookup
+from launcher.yaml_edit.paths import Keys, dotted, find, flatten, leaves, locate, lookup
 from launcher.yaml_edit.values import Typed, parse_value, render
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "escape",
     "find",
     "flatten",
+    "leaves",
     "load_yaml",
     "locate",
     "lookup",

@@ -22,9 +22,13 @@ def lookup(data: Any, keys: Iterable[Any], default: Any = None) -> Any:
     return data
 
 
+def leaves(data: Any) -> Iterator[tuple[Keys, Any]]:
+    """Every scalar and empty collection."""
+    return ((keys, value) for keys, value in _walk(data) if keys and not _keys_of(value))
+
+
 def flatten(data: Any) -> dict[str, Any]:
-    """Every scalar and empty collection, by its full path."""
-    return {dotted(keys): value for keys, value in _walk(data) if keys and not _keys_of(value)}
+    return {dotted(keys): value for keys, value in leaves(data)}
 
 
 def locate(data: Any, path: str) -> Keys:

@@ -1,0 +1,133 @@
+"""The settings together with the files they name: all that is known of a job before any node joins."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from launcher.errors import ConfigError
+from launcher.recipes import aura
+from launcher.recipes.inference.config import InferConfig, load_infer_config
+from launcher.recipes.plain import Recipe
+from launcher.recipes.train_config import is_within
+from launcher.recipes.trainer import Trainer, find_trainer
+from launcher.settings import Settings
+from launcher.yaml_edit import flatten
+
+DEFAULT_MAX_RETRIES = 100
+# We set these for the trainer, so an inherited value says nothing of what its command will see.
+OUR_VARIABLES = ("NNODES", "NPROC_PER_NODE", "LAUNCH_ATTEMPT", "RESUME_PATH", "RESUME_ITERATION", "TRAIN_CONFIG")
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    environ: Mapping[str, str]
+    trainer: Trainer
+    infer: InferConfig | None  # None where the launcher starts no servers
+    preprocess_config: Path | None
+    runtime_env: Mapping[str, str]  # Aura's variables for MindSpeed-RL
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.trainer.recipe
+
+    @cached_property
+    def checkpoint_dir(self) -> Path | None:
+        return self.settings.checkpoint_dir or self.recipe.saves_to
+
+    @property
+    def start_over(self) -> bool:
+        return self.settings.clean_old_ckpt or self.recipe.start_over
+
+    @cached_property
+    def description(self) -> Mapping[str, object]:
+        """What makes this job differ from another in the same checkpoint folder."""
+        document = self.recipe.config.document
+        command = [self.settings.train_cmd or self.settings.monitor_cmd]
+        command.append(shlex.join(self.trainer.arguments))
+        return flatten(document.data if document else {}) | {"command": " ".join(filter(None, command))}
+
+    @cached_property
+    def spared(self) -> tuple[Path, ...]:
+        """What the job loads: its known inputs, and whatever else it names inside the checkpoint folder."""
+        recipe, folder = self.recipe, self.checkpoint_dir
+        named = recipe.config.paths(but=recipe.unused_key) if folder else []
+        paths = [path for path in named if folder and is_within(path, folder) and not is_within(folder, path)]
+        paths += [path for _, path in recipe.inputs()]
+        paths += [recipe.initial_step.path] if recipe.initial_step else []
+        return tuple(dict.fromkeys([*paths, *self._model_paths]))
+
+    @property
+    def max_retries(self) -> int:
+        if self.settings.max_retries is not None:
+            return self.settings.max_retries
+        # With no checkpoint to go back to, a restart would silently train from step 0.
+        return DEFAULT_MAX_RETRIES if self.checkpoint_dir or self.trainer.own_script else 0
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.settings.ray and not self.trainer.own_script
+
+    @property
+    def has_trainer(self) -> bool:
+        return self.trainer.exists
+
+    @property
+    def needs_links(self) -> bool:
+        return bool(self.infer and self.infer.split)
+
+    @property
+    def serves_checkpoints(self) -> bool:
+        """MindSpeed-RL sends a resumed step's weights to the servers itself."""
+        return bool(self.infer) and self.recipe.engine != "mindspeed_rl"
+
+    @property
+    def infer_paths(self) -> tuple[Path, ...]:
+        """What every inference node must see. An infer_cmd that ignores MODEL_PATH needs none of it."""
+        if self.settings.infer_cmd and "MODEL_PATH" not in self.settings.infer_cmd:
+            return ()
+        steps = [self.checkpoint_dir, self.recipe.initial_step and self.recipe.initial_step.path]
+        return (*self._model_paths, *(path for path in steps if path and self.serves_checkpoints))
+
+    @property
+    def _model_paths(self) -> list[Path]:
+        return [Path(self.infer.model)] if self.infer and os.path.isabs(self.infer.model) else []
+
+
+def load_job(settings: Settings, trainer_args: Sequence[str], environ: Mapping[str, str]) -> Job:
+    """Reads the job's YAML files. Raises ConfigError if one is unusable."""
+    seen = {name: value for name, value in environ.items() if name not in OUR_VARIABLES}
+    if settings.checkpoint_dir:
+        seen["CHECKPOINT_DIR"] = str(settings.checkpoint_dir)
+    trainer = find_trainer(settings, _config_file(settings, "train", "train_config_name"), trainer_args, seen)
+    dataset = _config_file(settings, "datasets", "preprocess_config_name")
+    serves = settings.separated and not trainer.own_script and (trainer.exists or not dataset)
+    infer = _infer_config(settings, environ) if serves else None
+    runtime_env = aura.runtime_env(settings.root) if trainer.recipe.engine == "mindspeed_rl" else {}
+    return Job(settings, dict(environ), trainer, infer, dataset, runtime_env)
+
+
+def _infer_config(settings: Settings, environ: Mapping[str, str]) -> InferConfig:
+    file = _config_file(settings, "infer", "infer_config_name")
+    config = load_infer_config(file, settings.root, environ) if file else InferConfig()
+    if not config.model and not settings.infer_cmd:
+        lack = f"{file} has no infer_model_path" if file else "infer_config_name is not set"
+        raise ConfigError(f"work_mode={settings.work_mode} needs a model to serve, but {lack}")
+    return config
+
+
+def _config_file(settings: Settings, folder: str, key: str) -> Path | None:
+    if not (name := os.path.expanduser(getattr(settings, key))):
+        return None
+    usual = settings.root / "configs" / folder
+    choices = [f"{base / name}{suffix}" for base in (usual, settings.root) for suffix in (".yaml", ".yml", "")]
+    if found := next(filter(os.path.isfile, choices), None):
+        return Path(os.path.abspath(found))
+    from difflib import get_close_matches
+
+    close = get_close_matches(name, [file.stem for file in usual.glob("*.yaml")], n=1)
+    expected = settings.root / name if name.endswith((".yaml", ".yml")) else choices[0]
+    raise ConfigError(f"{key}={name}: there is no {expected}" + (f"; did you mean {close[0]}?" if close else ""))

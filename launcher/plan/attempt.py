@@ -1,0 +1,149 @@
+"""Each node's commands, variables and files for one attempt."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from launcher.cluster import Cluster
+from launcher.job import Job
+from launcher.plan.nodes import try_fleet
+from launcher.recipes import aura
+from launcher.recipes.inference import vllm, weights
+from launcher.recipes.inference.config import model_key
+from launcher.recipes.inference.fleet import Fleet
+from launcher.recipes.inference.proxy import proxy_command
+from launcher.recipes.inference.rank_table import rank_table
+from launcher.recipes.model import Command, Member, Step
+from launcher.yaml_edit import Document, Keys, dotted, edit, escape, lookup, render
+
+if TYPE_CHECKING:
+    from launcher.checkpoints import Resume
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    resume: "Resume | None"
+    folder: Path  # for its generated files; the same on all nodes
+
+
+@dataclass(frozen=True)
+class NodePlan:
+    """A command's name says when it runs: weights, patch, infer[-N], proxy, and after preprocess, train."""
+
+    index: int
+    commands: dict[str, Command] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    nodes: Sequence[NodePlan]
+    variables: dict[str, str] = field(default_factory=dict)
+    files: dict[Path, str] = field(default_factory=dict)
+    changes: list[str] = field(default_factory=list)
+
+
+def plan_attempt(job: Job, cluster: Cluster, members: Sequence[Member], attempt: Attempt) -> Plan:
+    """Servers that do not fit are left out, so that `plan` can show the rest; find_problems refuses such a job."""
+    step = Step(attempt.resume.step, attempt.resume.path.absolute()) if attempt.resume else job.recipe.initial_step
+    variables = {
+        "LAUNCH_ATTEMPT": str(attempt.number),
+        "RESUME_ITERATION": str(step.number if step else 0 if attempt.number else -1),
+        "RESUME_PATH": str(step.path) if step else "",
+        "CHECKPOINT_DIR": str(job.checkpoint_dir or ""),
+        "TRAIN_CONFIG": "",
+        "INFER_CONFIG": "",
+    }
+    plan = Plan([NodePlan(node.index) for node in cluster.nodes], variables)
+    changes = job.recipe.changes(job.checkpoint_dir, step)
+    fleet = try_fleet(job, cluster, members)
+    if isinstance(fleet, Fleet):
+        _add_servers(plan, job, fleet, members, step, attempt.folder)
+        changes |= aura.endpoint_changes(job.recipe.config, _endpoints(fleet))
+    if job.preprocess_config:
+        argv = (sys.executable, "-m", "launcher", "preprocess", "--config", str(job.preprocess_config))
+        plan.nodes[cluster.master_index].commands["preprocess"] = Command(argv)
+    if job.has_trainer:
+        _add_trainer(plan, job, cluster, changes, attempt.folder)
+    return plan
+
+
+def _add_trainer(plan: Plan, job: Job, cluster: Cluster, changes: Mapping[Keys, Any], folder: Path) -> None:
+    config, copy = job.recipe.config, None
+    if config.document and config.file:
+        copy = folder / f"{config.file.stem}.yaml"
+        _add_copy(plan, "TRAIN_CONFIG", config.document, copy, changes)
+    for keys, value in job.trainer.overrides(changes).items():
+        plan.changes.append(f"command line: {dotted(keys)} = {render(value)}")
+    argv = job.trainer.argv(copy, changes)
+    if job.trainer.own_script:
+        command = Command(argv, {"VC_TASK_HOSTS": ",".join(node.address for node in cluster.nodes)})
+        nodes = cluster.nodes
+    else:
+        command = Command(argv)
+        nodes = cluster.train_nodes if job.settings.run_on == "all" else (cluster.master,)
+    for node in nodes:
+        plan.nodes[node.index].commands["train"] = command
+
+
+def _add_servers(
+    plan: Plan, job: Job, fleet: Fleet, members: Sequence[Member], step: Step | None, folder: Path
+) -> None:
+    config = fleet.config
+    model = _served_model(plan, job, fleet, step) if step and job.serves_checkpoints else config.model
+    if document := config.document:
+        name = Path(document.name).stem
+        is_taken = job.recipe.config.file and job.recipe.config.file.stem == name
+        changes = {(model_key(document),): escape(model)} if model != config.model else {}
+        _add_copy(plan, "INFER_CONFIG", document, folder / f"{name}{'.infer' if is_taken else ''}.yaml", changes)
+    table = folder / "ranktable.json"
+    if config.split:
+        plan.files[table] = rank_table(fleet, members)
+    patch = vllm.patch_command(job.settings.root, config)
+    servers = vllm.Vllm(fleet, model, table, job.environ)
+    for server in fleet.servers:
+        commands = plan.nodes[server.node].commands
+        if patch:
+            commands["patch"] = patch
+        commands[server.command_name] = servers.command(server, members[server.node].devices)
+    plan.nodes[fleet.proxy_node.index].commands["proxy"] = proxy_command(fleet)
+    plan.variables["PROXY_URL"] = fleet.proxy_url
+    plan.variables.update({f"{role.upper()}_SERVERS": " ".join(fleet.urls(role)) for role in ("prefill", "decode")})
+
+
+def _served_model(plan: Plan, job: Job, fleet: Fleet, step: Step) -> str:
+    if own := weights.own_weights(step):
+        return str(own)
+    if job.recipe.engine != "verl" and not (step.path / "actor").is_dir():
+        plan.changes.append(f"{step.path} has no weights that vLLM can load, so the trainer must send them")
+        return fleet.config.model
+    target, merge = weights.merged_weights(step, job.checkpoint_dir or step.path.parent, job.spared)
+    if merge:
+        plan.nodes[fleet.cluster.master_index].commands["weights"] = merge
+    return str(target)
+
+
+def _add_copy(plan: Plan, variable: str, document: Document, copy: Path, changes: Mapping[Keys, Any]) -> None:
+    plan.variables[variable] = str(copy)
+    plan.files[copy] = edit(document, changes).text
+    for keys, value in changes.items():
+        if (old := lookup(document.data, keys)) != value:
+            was = "unset" if old is None else render(old)
+            plan.changes.append(f"{copy.name}: {dotted(keys)} = {render(value)} (was {was})")
+
+
+def _endpoints(fleet: Fleet) -> dict[str, Any]:
+    config = fleet.config
+    sizes = {
+        "tensor_parallel_size": config.tp,
+        "data_parallel_size": config.dp,
+        "enable_expert_parallel": config.expert_parallel,
+    }
+    addresses = {
+        "chat_server": fleet.proxy_url,
+        "prefill_server_list": fleet.urls("prefill"),
+        "decode_server_list": fleet.urls("decode"),
+    }
+    return addresses | sizes if config.document else addresses

@@ -1,0 +1,42 @@
+"""The one address in front of all instances: the user's proxy, else Aura's, else vLLM's router."""
+
+import os
+
+from launcher.recipes import shell
+from launcher.recipes.inference.fleet import Fleet
+from launcher.recipes.model import Command
+
+AURA_PROXY = "scripts/infer/vllm/load_balance_proxy_server.py"
+# A long rollout behind a full queue outlasts the router's own 30 minutes.
+REQUEST_TIMEOUT = 24 * 3600
+
+
+def proxy_command(fleet: Fleet) -> Command:
+    settings = fleet.settings
+    host, port = fleet.proxy_node.address, str(settings.proxy_port)
+    ports = (settings.proxy_port,)
+    if settings.proxy_cmd:
+        return Command(shell.bash(settings.proxy_cmd), {"PROXY_HOST": host, "PROXY_PORT": port}, ports=ports)
+    if os.path.isfile(script := settings.root / AURA_PROXY):
+        argv = ("python3", str(script), "--host", host, "--port", port, *_aura_arguments(fleet))
+        return Command(argv, ports=ports, ready_url=f"{fleet.proxy_url}/healthcheck")
+    argv = ("vllm-router", "--host", f"[{host}]" if ":" in host else host, "--port", port, *_router_arguments(fleet))
+    return Command(argv, ports=ports, ready_url=f"{fleet.proxy_url}/health")
+
+
+def _aura_arguments(fleet: Fleet) -> list[str]:
+    words = []
+    for role, flag in (("prefill", "--prefiller"), ("decode", "--decoder")):
+        if heads := [head for head in fleet.heads if fleet.role(head) == role]:
+            words += [f"{flag}-hosts", *map(fleet.host, heads), f"{flag}-ports", *map(str, map(fleet.port, heads))]
+    return words
+
+
+def _router_arguments(fleet: Fleet) -> list[str]:
+    words = ["--request-timeout-secs", str(REQUEST_TIMEOUT), "--worker-startup-check-interval", "1"]
+    # Port 0 keeps its metrics, which cannot be turned off, out of another job's way.
+    words += ["--prometheus-port", "0", "--log-level", "warning"]
+    if not fleet.config.split:
+        return [*words, "--worker-urls", *fleet.urls("prefill")]
+    pairs = [(f"--{fleet.role(head)}", fleet.url(head)) for head in fleet.heads]
+    return [*words, "--vllm-pd-disaggregation", *(word for pair in pairs for word in pair)]
