@@ -173,19 +173,18 @@ class JobStore:
         found = choice.resume.step if choice.resume else -1
         had = -1 if record.newest is None else record.newest
         torn = [f"{step.name}: {why}" for step, why in choice.skipped.items() if not folder.is_spared(step)]
+        known = -1 if known_step is None or known_step in record.withdrawn else known_step
+        tracked = folder.tracked(NUMBER_TRACKER) or -1
         # What this master saw for itself it may fall back from. What only the workers saw, it is missing.
-        remembered = known_step is not None and known_step not in record.withdrawn
-        if remembered and known_step is not None and known_step > (max(found, had) if self._begun else found):
-            cause = f"the workers remember step {known_step}, but {path} has " + (
-                f"only step {found}" if choice.resume else "no usable checkpoint"
-            )
+        if known > (max(found, had) if self._begun else found):
+            left = f"only step {found}" if choice.resume else "no usable checkpoint"
+            cause = f"the workers remember step {known}, but {path} has {left}"
         elif choice.resume:
             if found < had:
                 logger.warning("step %d was complete and is no longer usable; going back to step %d", had, found)
             return
-        elif had >= 0 or folder.tracked(NUMBER_TRACKER):
-            cause = f"this job had completed step {max(had, folder.tracked(NUMBER_TRACKER) or 0)}"
-            cause += f", but {path} has no usable checkpoint now"
+        elif max(had, tracked) >= 0:
+            cause = f"this job had completed step {max(had, tracked)}, but {path} has no usable checkpoint now"
         elif len(torn) > (1 if self._recorded else 0):
             # One torn step is a first save that was cut short. With more, the trainer had got past a save.
             cause = f"{path} has checkpoints, but none is complete"

@@ -10,9 +10,10 @@ STATE = "trainer_state.json"
 WEIGHTS = r"(.*/)?(pytorch_|adapter_)?model.*\.(safetensors|bin|distcp)|.*model_states\.pt"
 OPTIMIZER = r".*optimizer.*|.*optim_states\.pt|global_step\d+/.+"
 PARTS = r"rng_state.*\.pth|optimizer\.(?:pt|bin)|scheduler\.pt"
-# What save_pretrained writes, before anything that shows the Trainer.
-PRETRAINED = re.compile(
+# What the Trainer writes before any file that is its alone.
+EARLY = re.compile(
     r".*config\.json|(pytorch_|adapter_)?model.*\.(safetensors|bin)(\.index\.json)?|README\.md"
+    r"|(optimizer|scheduler|scaler)\.pt"
     r"|tokenizer.*|vocab\..*|merges\.txt|.*_tokens(_map)?\.json|chat_template\..*"
 )
 
@@ -20,9 +21,9 @@ PRETRAINED = re.compile(
 def _recognises(listing: Listing) -> bool:
     if listing.step.prefix != "checkpoint-":
         return False
-    # A first save that holds only a model is taken for the Trainer's, cut short. A series of them is another program's.
-    signed = listing.has(r"trainer_state\.json|training_args\.bin")
-    return signed or (all(map(PRETRAINED.fullmatch, listing.paths)) and not listing.before)
+    # A lone save of only such files is taken for the Trainer's, cut short. A series of them is another program's.
+    signed = listing.has(r"trainer_state\.json|training_args\.bin|rng_state(_\d+)?\.pth")
+    return signed or (all(map(EARLY.fullmatch, listing.paths)) and not listing.before)
 
 
 def _faults(listing: Listing, tracked: bool) -> Iterator[str]:

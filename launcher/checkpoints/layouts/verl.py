@@ -12,7 +12,7 @@ SHARD = rf"({ROLE})(model|optim|extra_state)_world_size_(\d+)_rank_(\d+)\.pt"
 DATA_STATE = r"data(?:_\d+)?\.pt"
 DIST_CKPT = rf"({ROLE}(?:model/|optimizer/|extra/)?dist_ckpt/)"
 # What each save of one job holds, whatever the number of ranks.
-FSDP_PARTS = rf"({ROLE}(?:model|optim|extra_state)(?=_world_size)|data\.pt|{ROLE}huggingface/model).*"
+FSDP_PARTS = rf"({ROLE}(?:model|optim|extra_state)(?=_world_size)|data(?:_0)?\.pt|{ROLE}huggingface/model).*"
 MEGATRON_PARTS = rf"{ROLE}(?:(?:\w+/)?dist_ckpt/metadata|ckpt_contents)\.json|data\.pt"
 # People merge and evaluate into a step's folder; what they leave there is no part of the save.
 OWN_FILE = re.compile(
@@ -64,6 +64,8 @@ def _megatron_faults(listing: Listing, tracked: bool) -> Iterator[str]:
             yield f"{role or 'it'} has no weights"
         if not tracked and not listing.has(rf"{role}(dist_ckpt/metadata|ckpt_contents)\.json"):
             yield f"neither the tracker nor {role}dist_ckpt/metadata.json shows that the save ended"
+    # No name says whether dist_ckpt/ holds the weights too, or only the optimizer.
+    yield from listing.lacking(rf"({ROLE}(?:model/)?huggingface/model).*")
     if not tracked:
         yield from listing.lacking(MEGATRON_PARTS)
 
