@@ -14,11 +14,13 @@ A2_NAME = re.compile(r"(Ascend ?)?(910B|A2G)\d", re.IGNORECASE)
 A3_NAME = re.compile(r"Ascend ?910(_9\w+)?$|910_9", re.IGNORECASE)
 PCI_GENERATIONS = {"0xd802": "A2", "0xd803": "A3"}
 HEALTH_LEVELS = {level.lower(): level for level in ("OK", "Warning", "Alarm", "Critical", "UNKNOWN")}
+COLOUR = re.compile(r"\x1b\[[\d;]*m")
 MAPPING_ROW = re.compile(r"^[ \t]*(\d+)[ \t]+(\d+)[ \t]+(?:\d+[ \t]+)(?:(\d+)[ \t]+)?([A-Za-z].*?)\s*$", re.MULTILINE)
 
 
 def parse(text: str) -> tuple[str, tuple[Chip, ...]]:
     """The generation and the chips, in logical order, from `info`, `info -m`, `info -l` or `info -t board`."""
+    text = COLOUR.sub("", text)
     chips = _status_table(text) or _mapping(text) or _cards(text)
     return _generation(chips, text), tuple(chips)
 
@@ -39,7 +41,7 @@ def _generation(chips: list[Chip], text: str) -> str:
 
 def _status_table(text: str) -> list[Chip]:
     rows = [
-        [cell.strip() for cell in line.strip().strip("|").split("|")]
+        [" ".join(cell.split()) for cell in line.strip().strip("|").split("|")]
         for line in text.splitlines()
         if line.lstrip().startswith("|")
     ]

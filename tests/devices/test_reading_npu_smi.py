@@ -77,6 +77,11 @@ def test_a_table_may_lack_its_processes():
     assert npu_smi.parse(table(POD, processes=False))[1] == tuple(replace(chip, pids=()) for chip in POD)
 
 
+def test_colours_and_other_spaces_change_nothing():
+    text = table(POD).replace(" ", "\xa0").replace("Alarm", "\x1b[1;31mAlarm\x1b[0m")
+    assert npu_smi.parse(text) == ("A2", POD)
+
+
 def test_two_chips_may_share_a_cards_row():
     text = "| 5  310P3 | OK | NA |\n| 0  0 | 0000:3B:00.0 | 0 |\n| 1  1 | 0000:3C:00.0 | 0 |\n"
     assert [(chip.npu, chip.chip) for chip in npu_smi.parse(text)[1]] == [(5, 0), (5, 1)]
