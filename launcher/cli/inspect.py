@@ -1,0 +1,52 @@
+"""launch-cluster inspect PATH"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+BAR = 40
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, metavar="PATH", help="what --output was, or any of the dataset's files")
+    parser.add_argument(
+        "--show", type=int, nargs="+", action="extend", default=[], metavar="N", help="decode these documents, from 0"
+    )
+    parser.add_argument("--tokenizer", metavar="NAME", help="to decode with, in place of the manifest's")
+    parser.add_argument("--json", action="store_true", help="print JSON, with the ids of the documents shown")
+
+
+def run(args: argparse.Namespace) -> int:
+    from launcher.data.inspection import inspect
+
+    report = inspect(args.path, args.show, args.tokenizer)
+    print(json.dumps(report, default=str) if args.json else "\n".join(_lines(report)))
+    return 0
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    yield f"{report['path']}: {report['kind'] or 'no manifest'}, all checks passed"
+    yield f"files      {' '.join(report['files'])}"
+    yield f"documents  {report['documents']:,}"
+    if counts := report["counts"]:
+        why = "".join(f", {count:,} {reason}" for reason, count in counts["skipped_by_reason"].items())
+        yield f"records    {counts['read']:,} read, {counts['cut']:,} cut, {counts['skipped']:,} skipped{why}"
+    if "tokens" in report:
+        yield f"tokens     {report['tokens']:,} ({report['dtype']})"
+        yield "length     min {min:,}, mean {mean:,.1f}, median {median:,g}, max {max:,}\n".format(**report["lengths"])
+        most = max(bar["documents"] for bar in report["histogram"])
+        for bar in report["histogram"]:
+            drawn = "#" * -(-BAR * bar["documents"] // most)
+            yield f"{bar['from']:>11,} - {bar['to']:<11,} {bar['documents']:>13,} {drawn}".rstrip()
+    for document in report["shown"]:
+        for key, value in document.items():
+            if key == "record":
+                yield f"\n--- {document['number']}\n{json.dumps(value, ensure_ascii=False, indent=2, default=str)}"
+            elif key not in ("number", "attention_mask"):
+                yield f"\n--- {document['number']}: {key}, {len(value['ids']):,} tokens"
+                # A corpus may hold escape codes, which must not reach the terminal.
+                yield "".join(
+                    c if c.isprintable() or c.isspace() else repr(c)[1:-1] for c in str(value.get("text", value["ids"]))
+                )

@@ -1,0 +1,77 @@
+"""Runs a chat template as transformers does, and has it mark whose turn each stretch of its output is."""
+
+import json
+from collections.abc import Callable
+from datetime import date
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+# Lone surrogates, which no input can hold. What follows ASSISTANT is the assistant's, until the next mark.
+MARK, ASSISTANT, OTHER = "\ud801", "\ud801+", "\ud801-"
+DICT_ATTRIBUTES = frozenset(dir(dict))
+
+
+class Generation(Extension):
+    """{% generation %}, with which a template says itself what is learned."""
+
+    tags = {"generation"}  # noqa: RUF012
+    used = False
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        self.used = True
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return [_say(nodes.Const(ASSISTANT)), nodes.Scope(body), _say(nodes.Const(OTHER))]
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """The same answer for `message.role` and the like, without the failed look-up that takes most of the time."""
+        if type(obj) is dict and attribute not in DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        return super().getattr(obj, attribute)
+
+
+def compile_template(source: str) -> tuple[Callable[[dict[str, Any]], str], bool]:
+    """A function from variables to marked text, and whether the marks are the template's own."""
+    sandbox = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[Generation, loopcontrols])
+    sandbox.filters["tojson"] = _to_json
+    sandbox.tests["a_reply"] = lambda item: type(item) is dict and item.get("role") == "assistant"
+    sandbox.globals |= {"raise_exception": _raise, "strftime_now": date.today().strftime}
+    tree = sandbox.parse(source)
+    marks_itself = any(isinstance(each, Generation) and each.used for each in sandbox.extensions.values())
+    if not marks_itself:
+        tree.body = _mark_turns(tree.body)
+    tree.set_environment(sandbox).set_lineno(1)
+    return sandbox.from_string(tree).render, marks_itself
+
+
+def _mark_turns(body: list[nodes.Node]) -> list[nodes.Node]:
+    """Have each outermost loop say, as it takes an item, whether that is a message of the assistant's."""
+    marked = []
+    for node in body:
+        marked.append(node)
+        if isinstance(node, nodes.If):
+            for branch in (node, *node.elif_):
+                branch.body, branch.else_ = _mark_turns(branch.body), _mark_turns(branch.else_)
+        elif isinstance(node, nodes.For) and isinstance(node.target, nodes.Name):
+            is_reply = nodes.Test(nodes.Name(node.target.name, "load"), "a_reply", [], [], None, None)
+            node.body.insert(0, _say(nodes.CondExpr(is_reply, nodes.Const(ASSISTANT), nodes.Const(OTHER))))
+            marked.append(_say(nodes.Const(OTHER)))
+    return marked
+
+
+def _say(expression: nodes.Expr) -> nodes.Output:
+    return nodes.Output([expression])
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _raise(message: str) -> NoReturn:
+    raise TemplateError(message)

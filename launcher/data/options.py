@@ -1,0 +1,209 @@
+"""What to build. Each option is declared once, for the command line, YAML and Python alike."""
+
+import difflib
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from launcher.errors import ConfigError
+
+KINDS = ("text", "chat", "prompts", "dialogue", "embedding", "labelled")
+SHARDED = KINDS[:-1]
+TEMPLATED = ("chat", "prompts")
+MAPPABLE = ("messages", "prompt", "query", "response", "system", "history", "tools")
+
+
+def text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike):
+        raise ValueError("must be text")
+    if not (result := str(value)) or "\0" in result or result != result.encode(errors="replace").decode():
+        raise ValueError("must be UTF-8 text that is not empty")
+    return result
+
+
+def path(value: Any) -> str:
+    return os.path.abspath(os.path.expanduser(text(value)))
+
+
+def flag(value: Any) -> bool:
+    if str(value).lower() not in ("true", "false"):
+        raise ValueError("must be true or false")
+    return str(value).lower() == "true"
+
+
+def integer(value: Any) -> int:
+    if not str(value).removeprefix("-").isdecimal():
+        raise ValueError("must be a whole number")
+    return int(value)
+
+
+def positive(value: Any) -> int:
+    if integer(value) < 1:
+        raise ValueError("must be 1 or more")
+    return int(value)
+
+
+def ratio(value: Any) -> float:
+    if not (str(value).replace(".", "", 1).isdecimal() and 0 < float(value) < 1):
+        raise ValueError("must be a number between 0 and 1, such as 0.75")
+    return float(value)
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if str(value).lower() not in choices:
+            raise ValueError(f"must be one of {', '.join(choices)}")
+        return str(value).lower()
+
+    return parse
+
+
+def several(parse: Callable[[Any], str]) -> Callable[[Any], tuple[str, ...]]:
+    return lambda value: tuple(map(parse, value if isinstance(value, list | tuple) else [value]))
+
+
+def pairs(value: Any) -> dict[str, Any]:
+    """A mapping, or NAME=VALUE words."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    words = several(text)(value)
+    if not all("=" in word for word in words):
+        raise ValueError("must be NAME=VALUE")
+    return dict(word.split("=", 1) for word in words)
+
+
+def key_map(value: Any) -> dict[str, str]:
+    return {one_of(*MAPPABLE)(part): text(key) if key else "" for part, key in pairs(value).items()}
+
+
+def variables(value: Any) -> dict[str, Any]:
+    found = {text(name): {"true": True, "false": False}.get(str(v).lower(), v) for name, v in pairs(value).items()}
+    return dict(json.loads(json.dumps(found, default=str)))
+
+
+def option(
+    parse: Callable[[Any], Any], default: Any, kinds: tuple[str, ...], value: str, help: str, *, shapes: bool = True
+) -> Any:
+    """`value` is shown in the help, ending in ... if the option repeats. `shapes`: it can change the dataset."""
+    about = {"parse": parse, "kinds": kinds, "value": value, "help": help, "shapes": shapes}
+    return field(default_factory=lambda: default, metadata=about)
+
+
+@dataclass(frozen=True)
+class Options:
+    kind: str = option(one_of(*KINDS), "", KINDS, "KIND", ", ".join(KINDS))
+    input: tuple[str, ...] = option(several(path), (), KINDS, "INPUT...", "files, folders or globs", shapes=False)
+    output: str = option(path, "", KINDS, "PATH", "the dataset's prefix, file or folder", shapes=False)
+    format: str | None = option(
+        one_of("jsonl", "json", "csv", "parquet", "txt"), None, KINDS, "FORMAT", "for files whose names do not tell it"
+    )
+    on_error: str = option(one_of("stop", "skip"), "stop", KINDS, "stop|skip", "what a bad record does")
+    limit: int | None = option(positive, None, KINDS, "N", "read only the first N records")
+    log_file: str | None = option(path, None, KINDS, "FILE", "also append the log to this file", shapes=False)
+
+    tokenizer: str | None = option(
+        text,
+        None,
+        SHARDED,
+        "NAME",
+        "a folder, tokenizer.json, SentencePiece model, vocab.txt or hub name",
+        shapes=False,
+    )
+    tokenizer_type: str = option(one_of("auto", "chatglm3"), "auto", SHARDED, "auto|chatglm3", "the tokenizer's family")
+    special_token: tuple[str, ...] = option(several(text), (), SHARDED, "TOKEN...", "always make this token one id")
+    parse_special_tokens: bool = option(flag, False, SHARDED, "", "make ids of special tokens spelled in the input")
+    trust_remote_code: bool = option(flag, False, SHARDED, "", "run the tokenizer code in the model's folder")
+    engine: str = option(
+        one_of("auto", "reference"), "auto", SHARDED, "auto|reference", "reference turns the faster engines off"
+    )
+
+    workers: int | None = option(positive, None, SHARDED, "N", "processes on each node; one a core", shapes=False)
+    address: str | None = option(text, None, SHARDED, "HOST:PORT", "Ray's head, or local; RAY_ADDRESS", shapes=False)
+    work_dir: str | None = option(path, None, SHARDED, "DIR", "where shards wait; beside the output", shapes=False)
+
+    key: str = option(text, "text", ("text", "embedding", "dialogue"), "KEY", "the field or column with the text")
+    eod_token: str | None = option(text, None, ("text",), "TOKEN", "the token, or id, that ends each document")
+    instruction: str = option(text, "Represent the user's input.", ("embedding",), "TEXT", "the system turn")
+    max_length: int | None = option(positive, None, (*TEMPLATED, "embedding"), "N", "the longest sample, in tokens")
+    overlong: str = option(one_of("drop", "cut"), "drop", ("chat",), "drop|cut", "what befalls a longer sample")
+    chat_template: str | None = option(path, None, TEMPLATED, "FILE", "a Jinja template in place of the tokenizer's")
+    template_var: Mapping[str, Any] = option(variables, {}, TEMPLATED, "NAME=VALUE...", "a variable for the template")
+    prompt_type: str | None = option(text, None, TEMPLATED, "NAME", "one of MindSpeed's templates instead")
+    prompt_type_path: str | None = option(path, None, TEMPLATED, "FILE", "MindSpeed's templates.json")
+    system: str | None = option(text, None, TEMPLATED, "TEXT", "a system message for records that have none")
+    map_keys: Mapping[str, str] = option(
+        key_map, {}, TEMPLATED, "PART=KEY...", f"the field that holds a part: {', '.join(MAPPABLE)}"
+    )
+    extra_key: tuple[str, ...] = option(several(text), (), ("prompts",), "KEY...", "a further field to keep")
+    data_source: str | None = option(text, None, ("prompts",), "NAME", "verl's data_source, for records with none")
+
+    train_ratio: float = option(ratio, 0.75, ("labelled",), "RATIO", "the share of records to train on")
+    seed: int = option(integer, 42, ("labelled",), "N", "seeds the shuffle")
+    batch_size: int = option(positive, 2, ("labelled",), "N", "records in a batch")
+
+    @property
+    def destination(self) -> Path:
+        return Path(self.output)
+
+    @property
+    def to_parquet(self) -> bool:
+        return self.output.lower().endswith(".parquet")
+
+    @property
+    def to_pickle(self) -> bool:
+        return self.output.lower().endswith(".pkl")
+
+    def shaping(self) -> dict[str, Any]:
+        """The options that decide what is in the dataset."""
+        return {name: getattr(self, name) for name, it in ABOUT.items() if it["shapes"] and self.kind in it["kinds"]}
+
+
+ABOUT = {declared.name: declared.metadata for declared in fields(Options)}
+
+
+def dashed(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def parse_options(given: Mapping[str, Any]) -> Options:
+    values = {}
+    for name, value in given.items():
+        if name not in ABOUT:
+            nearest = difflib.get_close_matches(name, ABOUT, n=1)
+            raise ConfigError(f"unknown option {name}" + (f"; did you mean {nearest[0]}?" if nearest else ""))
+        try:
+            if value is not None:
+                values[name] = ABOUT[name]["parse"](value)
+        except ValueError as error:
+            raise ConfigError(f"{name} is {value!r}, but {error}") from None
+    if missing := [name for name in ("kind", "input", "output") if not values.get(name)]:
+        raise ConfigError(f"{' and '.join(missing)} must be given: preprocess KIND INPUT... --output PATH")
+    options = Options(**values)
+    for name in values:
+        if options.kind not in ABOUT[name]["kinds"]:
+            raise ConfigError(f"{dashed(name)} is for {', '.join(ABOUT[name]['kinds'])}, not for {options.kind}")
+    _check_together(options, str(given["output"]))
+    return options
+
+
+def _check_together(options: Options, output: str) -> None:
+    if options.to_parquet and options.kind not in TEMPLATED:
+        raise ConfigError(f"{output}: only chat and prompts write Parquet; give --output a prefix")
+    if options.kind == "labelled":
+        return
+    if options.to_pickle and options.kind in TEMPLATED:
+        raise ConfigError(f"{output}: {options.kind} writes no pickle; give --output a prefix or a .parquet file")
+    if output.endswith(("/", "/.")) or output in (".", "..") or not options.destination.name:
+        raise ConfigError(f"--output {output} is a folder; add the dataset's name, as in {Path(output, 'train')}")
+    if not options.tokenizer and (options.max_length or not options.to_parquet):
+        raise ConfigError("--tokenizer must be given: a folder, tokenizer.json, SentencePiece model or hub name")
+    if options.to_parquet and options.overlong == "cut":
+        raise ConfigError("Parquet holds text, which cannot be cut at a token; use --overlong drop")
+    if options.chat_template and options.prompt_type:
+        raise ConfigError("--chat-template and --prompt-type both choose the template; give one")
+    for key in (options.key, *options.extra_key):
+        if "/" in key or key in ("input_ids", "attention_mask"):
+            raise ConfigError(f"the key {key} cannot be part of a file's name; rename the field")

@@ -1,0 +1,51 @@
+"""A worker in a Ray actor, and its proof that it sees what the driver sees."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from launcher.data.collector import rare_collections
+from launcher.data.inputs import InputFile, changed_since
+from launcher.data.manifest import RECIPE
+from launcher.data.parts import Job
+from launcher.data.pools import T, limit_threads
+
+
+class Proof(NamedTuple):
+    marks: list[Path]  # new files, whose names no other disk can hold
+    recipe: int
+
+
+def leave_proof(job: Job) -> Proof:
+    marks = [folder / f"proof.{os.urandom(8).hex()}" for folder in (job.draft, job.parts)]
+    for mark in marks:
+        mark.touch()
+    return Proof(marks, RECIPE)
+
+
+class Worker:
+    def __init__(self, job: Job) -> None:
+        limit_threads(1)
+        self.job = job
+
+    def check(self, files: list[InputFile], proof: Proof) -> str | None:
+        """Why this node cannot take part. If it can, the tokenizer is loaded."""
+        if proof.recipe != RECIPE:
+            return "it has another version of launch-cluster"
+        options = self.job.options
+        for path in changed_since(files):
+            return f"it does not see the same {path}"
+        for path in filter(None, (options.chat_template, options.prompt_type_path)):
+            if not os.access(path, os.R_OK):
+                return f"it does not see {path}"
+        for mark in proof.marks:
+            if not (mark.exists() and os.access(mark.parent, os.W_OK)):
+                return f"it cannot write to the same {mark.parents[2]}"
+        if self.job.tokenizer:
+            self.job.tokenizer.engine([], False)
+        return None
+
+    def run(self, function: Callable[..., T], *args: Any) -> T:
+        with rare_collections():
+            return function(self.job, *args)

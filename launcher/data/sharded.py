@@ -1,0 +1,108 @@
+"""Building any kind of dataset whose records are independent, which is all but `labelled`."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from dataclasses import replace
+
+from launcher.data.assembly import Assembly, Inexact
+from launcher.data.destination import Destination
+from launcher.data.faults import Faults
+from launcher.data.inputs import InputFile, changed_since
+from launcher.data.manifest import Manifest, describe_counts
+from launcher.data.options import Options
+from launcher.data.parts import Job
+from launcher.data.pools import Pool, WorkerLost
+from launcher.data.pools.local import LocalPool
+from launcher.data.shards import plan_shards
+from launcher.data.tokenizer_files import TokenizerFiles
+from launcher.data.tokenizers import Tokenizer
+from launcher.errors import ConfigError, LaunchError
+from launcher.log import logger
+
+ATTEMPTS = 3
+
+
+def build(
+    options: Options, files: list[InputFile], found: TokenizerFiles | None, destination: Destination, about: Manifest
+) -> Manifest:
+    tokenizer = Tokenizer.load(found, options) if found else None
+    try:
+        return _build(options, files, tokenizer, destination, about)
+    except Inexact:
+        assert tokenizer
+        logger.warning("the faster engine disagrees with the reference on this input; starting over with the reference")
+        return _build(options, files, replace(tokenizer, fast=False), destination, about)
+
+
+def _build(
+    options: Options, files: list[InputFile], tokenizer: Tokenizer | None, destination: Destination, about: Manifest
+) -> Manifest:
+    engine = "fast" if tokenizer and tokenizer.fast else "reference"
+    job = Job(options, tokenizer, *destination.workplaces(f"{about['fingerprint']}.{engine}"))
+    destination.check_names(job.kind.writer.files)
+    if choices := job.kind.describe():
+        logger.info("using %s", ", ".join(f"{name} = {choice}" for name, choice in choices.items()))
+    shards = plan_shards(files, job.kind.reader, options.limit)
+    for attempt in range(1, ATTEMPTS + 1):
+        assembly = Assembly(job, shards, Faults(job.draft / destination.skipped))
+        if assembly.kept:
+            logger.info("resuming: %d of %d shards are done", len(assembly.kept), len(shards))
+        try:
+            with _pool(job, files, max(len(assembly.missing), 1)) as pool:
+                assembly.run(pool)
+            break
+        except (WorkerLost, BrokenExecutor):
+            if attempt == ATTEMPTS:
+                raise LaunchError("workers keep dying, most likely for lack of memory; try fewer --workers") from None
+            logger.warning("a worker was lost; its shards will be redone")
+
+    for path in changed_since(files):
+        raise ConfigError(f"{path} changed while it was being read; run again once it is complete")
+    counts = describe_counts(assembly.counts)
+    if not assembly.counts.written:
+        skipped = dict(assembly.counts.skipped_by_reason)
+        raise ConfigError(
+            f"nothing to write: read {assembly.counts.read} records" + (f", skipped {skipped}" * bool(skipped))
+        )
+    if tokenizer:
+        about = about | {
+            "tokenizer": about["tokenizer"] | {"vocabulary_size": tokenizer.vocabulary.size, "engine": engine}
+        }
+    summary = job.kind.writer.finish(job.draft)
+    return destination.publish(job.draft, job.kind.writer.files, about | job.kind.describe() | counts | summary)
+
+
+@contextlib.contextmanager
+def _pool(job: Job, files: list[InputFile], shards: int) -> Iterator[Pool]:
+    address = job.options.address or os.environ.get("RAY_ADDRESS")
+    if not address and "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        address = "auto"
+    if address and address != "local":
+        from launcher.data.pools.cluster import ClusterPool, connected
+
+        with connected(address), contextlib.closing(ClusterPool(job, files, shards)) as cluster:
+            _load_reference(job)
+            if cluster.is_usable():
+                hosts = {cluster.hosts[actor] for actor in cluster.admitted}
+                logger.info("%d shards for %d workers on %d Ray nodes", shards, len(cluster.admitted), len(hosts))
+                yield cluster
+                return
+        logger.warning("no node of the cluster can take part, so this machine does the work")
+    with ThreadPoolExecutor(1) as loader:  # the two libraries load side by side
+        loading = loader.submit(lambda: job.tokenizer and job.tokenizer.engine)
+        _load_reference(job)
+        loading.result()
+    with contextlib.closing(LocalPool(job, shards)) as local:
+        logger.info("%d shards for %d workers on this machine", shards, local.workers)
+        yield local
+
+
+def _load_reference(job: Job) -> None:
+    try:
+        if job.tokenizer:
+            job.tokenizer.vocabulary.reference()([""], False)
+    except Exception as error:  # tokenizers raises nothing more exact
+        raise ConfigError(f"cannot load the tokenizer {job.options.tokenizer}: {error}") from None

@@ -1,0 +1,101 @@
+"""SentencePiece models, whose reference is the sentencepiece library."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
+
+from launcher.data.ragged import Ragged
+from launcher.data.tokenizers.base import Engine, Vocabulary, roles_in, with_tokens
+from launcher.data.tokenizers.words import WordCache
+
+schema: Any = sentencepiece_model_pb2  # its classes are made at run time
+ModelProto, TrainerSpec, Piece = schema.ModelProto, schema.TrainerSpec, schema.ModelProto.SentencePiece
+LETTER = r"[^\W\d_\u2460-\u24ff]"
+# Ways to cut text into words, the finer first. Whether each cuts between two characters depends on those two alone,
+# so if it leaves every piece of a BPE model whole, no merge ever crosses one of its cuts.
+CUTS = (rf" *{LETTER}+| *(?:[^\w ]|[\d_\u2460-\u24ff])+| +", r" *[^ ]+| +")
+
+
+@dataclass(frozen=True)
+class SentencePieceVocabulary(Vocabulary):
+    model: bytes
+
+    @functools.cached_property
+    def library(self) -> Any:
+        return SentencePieceProcessor(model_proto=self.model)
+
+    def reference(self) -> Engine:
+        return with_tokens(functools.partial(_encode, self.library), self)
+
+    def faster(self) -> Callable[[], Engine] | None:
+        return self._cached_words if self._cut else None
+
+    @functools.cached_property
+    def _cut(self) -> str | None:
+        model = ModelProto.FromString(self.model)
+        training, normalizer = model.trainer_spec, model.normalizer_spec
+        if training.model_type != TrainerSpec.BPE or not training.byte_fallback or training.treat_whitespace_as_suffix:
+            return None
+        if normalizer.precompiled_charsmap or normalizer.remove_extra_whitespaces or not normalizer.escape_whitespaces:
+            return None
+        unspellable = (Piece.CONTROL, Piece.UNKNOWN, Piece.BYTE)
+        pieces = [piece.piece.replace("▁", " ") for piece in model.pieces if piece.type not in unspellable]
+        return next((cut for cut in CUTS if all(map(re.compile(cut).fullmatch, pieces))), None)
+
+    def _cached_words(self) -> Engine:
+        model = ModelProto.FromString(self.model)
+        prefix = " " if model.normalizer_spec.add_dummy_prefix else ""
+        model.normalizer_spec.add_dummy_prefix = False
+        bare = SentencePieceProcessor(model_proto=model.SerializeToString())
+        words = WordCache(self._cut or "", functools.partial(_encode, bare))
+        return with_tokens(lambda texts: words([text and prefix + text.replace("▁", " ") for text in texts]), self)
+
+    def id_of(self, token: str) -> int | None:
+        if (found := super().id_of(token)) is not None:
+            return found
+        found = int(self.library.piece_to_id(token))
+        return found if self.library.id_to_piece(found) == token else None
+
+    def decode(self, ids: list[int]) -> str:
+        names = {id: token for token, id in (self.special | self.added).items()}
+        runs = groupby(ids, names.__contains__)
+        return "".join(
+            "".join(map(names.__getitem__, run)) if named else self.library.decode([*run]) for named, run in runs
+        )
+
+
+def _encode(library: Any, texts: list[str]) -> Ragged:
+    return Ragged.of(library.encode(texts, num_threads=int(os.environ.get("RAYON_NUM_THREADS") or 1)) if texts else [])
+
+
+def from_model(
+    content: bytes, config: dict[str, Any], named: tuple[str, ...], appended: Sequence[str] = ()
+) -> SentencePieceVocabulary:
+    """`appended` are special tokens that follow the model's own pieces."""
+    model = ModelProto.FromString(content)
+    ids = {piece.piece: id for id, piece in enumerate(model.pieces)}
+    if not ids:
+        raise ValueError("it has no pieces")
+    special = {piece.piece: ids[piece.piece] for piece in model.pieces if piece.type in (Piece.CONTROL, Piece.UNKNOWN)}
+    special |= {token: id for id, token in enumerate(appended, len(ids))}
+    added: dict[str, int] = {}
+    for id, token in config.get("added_tokens_decoder", {}).items():
+        if token["content"] not in special:
+            (special if token.get("special") else added)[token["content"]] = int(id)
+    size = max([len(ids) - 1, *special.values(), *added.values()]) + 1
+    for token in named:
+        added[token] = special.pop(token, added.get(token, ids.get(token, size)))
+        size = max(size, added[token] + 1)
+    for token in special.keys() & ids.keys():
+        if model.pieces[ids[token]].type == Piece.USER_DEFINED:
+            model.pieces[ids[token]].type = Piece.CONTROL  # or the model would find it in text
+    training = model.trainer_spec
+    usual = {"bos_token": training.bos_piece, "eos_token": training.eos_piece, "unk_token": training.unk_piece}
+    roles = {role: token for role, token in usual.items() if token in ids} | roles_in(config)
+    return SentencePieceVocabulary(size, special, added, roles, model.SerializeToString())

@@ -1,0 +1,68 @@
+"""One Parquet file, whose schema fits every row of every shard."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+import pyarrow.ipc
+import pyarrow.parquet
+
+from launcher.data.records import Record
+from launcher.data.writers import Writer
+from launcher.errors import ConfigError
+
+ROW_GROUP_BYTES = 32 << 20
+
+
+class Parquet(Writer):
+    def __init__(self, name: str) -> None:
+        self.files = [name]
+
+    def pack(self, samples: list[Record]) -> dict[str, bytes | memoryview]:
+        if not samples:
+            return {}
+        with _one_type_a_field():
+            rows = pyarrow.RecordBatch.from_struct_array(pyarrow.array(samples))
+        sink = pyarrow.BufferOutputStream()
+        with pyarrow.ipc.new_stream(sink, rows.schema) as stream:
+            stream.write(rows)
+        return {"rows": sink.getvalue().to_pybytes()}
+
+    def finish(self, folder: Path) -> dict[str, Any]:
+        with _one_type_a_field():
+            schemas = dict.fromkeys(table.schema for table in _tables(folder / "rows"))
+            schema = pyarrow.unify_schemas(list(schemas), promote_options="permissive")
+            schema = pyarrow.schema(_storable(pyarrow.struct(schema)))
+            with pyarrow.parquet.ParquetWriter(folder / self.files[0], schema) as file:
+                group, size = [], 0
+                for table in _tables(folder / "rows"):
+                    group.append(table if table.schema == schema else table.from_pylist(table.to_pylist(), schema))
+                    if (size := size + table.nbytes) >= ROW_GROUP_BYTES:
+                        file.write_table(pyarrow.concat_tables(group))
+                        group, size = [], 0
+                if group:
+                    file.write_table(pyarrow.concat_tables(group))
+        return {}
+
+
+def _tables(path: Path) -> Iterator[Any]:
+    with pyarrow.OSFile(str(path)) as file:
+        while file.tell() < file.size():
+            yield pyarrow.ipc.open_stream(file).read_all()
+
+
+def _storable(kind: Any) -> Any:
+    """Parquet cannot hold an object with no fields, so each gets one that is always null."""
+    if pyarrow.types.is_struct(kind):
+        return pyarrow.struct([field.with_type(_storable(field.type)) for field in kind] or [("_", pyarrow.null())])
+    return pyarrow.list_(_storable(kind.value_type)) if pyarrow.types.is_list(kind) else kind
+
+
+@contextlib.contextmanager
+def _one_type_a_field() -> Iterator[None]:
+    try:
+        yield
+    except (pyarrow.ArrowInvalid, pyarrow.ArrowTypeError, OverflowError) as error:
+        raise ConfigError(f"Parquet needs each field to have one type in all records: {error}") from None
