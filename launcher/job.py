@@ -122,8 +122,11 @@ def _infer_config(settings: Settings, environ: Mapping[str, str]) -> InferConfig
 def _config_file(settings: Settings, folder: str, key: str) -> Path | None:
     if not (name := os.path.expanduser(getattr(settings, key))):
         return None
-    usual = settings.root / "configs" / folder
-    choices = [f"{base / name}{suffix}" for base in (usual, settings.root) for suffix in (".yaml", ".yml", "")]
+    # A base.conf in a folder below configs/, as the examples are, shares its neighbours' YAML.
+    configs = settings.root.parent if settings.root.parent.name == "configs" else settings.root / "configs"
+    usual = configs / folder
+    bases = (settings.root / "configs" / folder, usual, settings.root)
+    choices = [f"{base / name}{suffix}" for base in bases for suffix in (".yaml", ".yml", "")]
     if found := next(filter(os.path.isfile, choices), None):
         return Path(os.path.abspath(found))
     from difflib import get_close_matches

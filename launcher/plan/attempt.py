@@ -74,7 +74,9 @@ def _add_trainer(plan: Plan, job: Job, cluster: Cluster, changes: Mapping[Keys, 
     config, copy = job.recipe.config, None
     if config.document and config.file:
         copy = folder / f"{config.file.stem}.yaml"
-        _add_copy(plan, "TRAIN_CONFIG", config.document, copy, changes)
+        plan.variables["TRAIN_CONFIG"] = _add_copy(plan, config.document, copy, changes)
+    for name, document, edits in aura.inherited_changes(job.recipe):
+        _add_copy(plan, document, folder / f"{name}.yaml", edits)
     for keys, value in job.trainer.overrides(changes).items():
         plan.changes.append(f"command line: {dotted(keys)} = {render(value)}")
     argv = job.trainer.argv(copy, changes)
@@ -97,7 +99,8 @@ def _add_servers(
         name = Path(document.name).stem
         is_taken = job.recipe.config.file and job.recipe.config.file.stem == name
         changes = {(model_key(document),): escape(model)} if model != config.model else {}
-        _add_copy(plan, "INFER_CONFIG", document, folder / f"{name}{'.infer' if is_taken else ''}.yaml", changes)
+        copy = folder / f"{name}{'.infer' if is_taken else ''}.yaml"
+        plan.variables["INFER_CONFIG"] = _add_copy(plan, document, copy, changes)
     table = folder / "ranktable.json"
     if config.split:
         plan.files[table] = rank_table(fleet, members)
@@ -125,13 +128,13 @@ def _served_model(plan: Plan, job: Job, fleet: Fleet, step: Step) -> str:
     return str(target)
 
 
-def _add_copy(plan: Plan, variable: str, document: Document, copy: Path, changes: Mapping[Keys, Any]) -> None:
-    plan.variables[variable] = str(copy)
+def _add_copy(plan: Plan, document: Document, copy: Path, changes: Mapping[Keys, Any]) -> str:
     plan.files[copy] = edit(document, changes).text
     for keys, value in changes.items():
         if (old := lookup(document.data, keys)) != value:
             was = "unset" if old is None else render(old)
             plan.changes.append(f"{copy.name}: {dotted(keys)} = {render(value)} (was {was})")
+    return str(copy)
 
 
 def _endpoints(fleet: Fleet) -> dict[str, Any]:

@@ -9,11 +9,12 @@ from launcher.recipes.model import Problem
 from launcher.recipes.plain import Recipe
 from launcher.recipes.train_config import TrainConfig, is_within
 from launcher.settings import Settings
-from launcher.yaml_edit import Keys, load_yaml, lookup
+from launcher.yaml_edit import Document, Keys, leaves, load_yaml, lookup
 
 MONITORS = {"start_rl_with_verl_vllm.sh": "verl", "start_rl_with_msrl_vllm.sh": "mindspeed_rl"}
 ENTRY_POINTS = ("aura/start.py", "aura/aura/start.py")
 RUNTIME_ENV = "configs/train/msrl_conf/envs/runtime_env.yaml"
+MODEL_ENGINE = "${model_engine}"
 MINDSPEED_PATHS = ("VLLM", "VLLM_ASCEND", "MINDSPEED_RL", "MEGATRON", "MINDSPEED", "MINDSPEED_LLM")
 VERL_IMAGE_PATHS = ("/MindSpeed", "/Megatron-Bridge/src")
 
@@ -41,6 +42,19 @@ def endpoint_changes(config: TrainConfig, values: Mapping[str, Any]) -> dict[Key
     return {(*keys, name): value for keys in engines for name, value in values.items()}
 
 
+def inherited_changes(recipe: Recipe) -> Iterator[tuple[str, Document, dict[Keys, Any]]]:
+    """Hydra cannot resolve verl's ${model_engine} below verl_conf, so copies of its files spell the engine out."""
+    config = recipe.config
+    if recipe.prefix != ("verl_conf",) or any(word.startswith("model_engine=") for word in config.words):
+        return
+    engine = "megatron" if _uses_megatron(recipe) else "dp"
+    for name, document in config.inherited.items():
+        entries = leaves({"defaults": lookup(document.data, ["defaults"])})
+        changes = {keys: text.replace(MODEL_ENGINE, engine) for keys, text in entries if MODEL_ENGINE in str(text)}
+        if changes and "/" not in name:
+            yield name, document, changes
+
+
 def train_variables(settings: Settings, recipe: Recipe, environ: Mapping[str, str]) -> dict[str, str]:
     variables = {"RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES": "1", "USE_PD": "0", "LOG_WORKLOAD_ENABLE": "0"}
     variables["RL_TRAIN_BACKEND"] = recipe.engine
@@ -51,8 +65,7 @@ def train_variables(settings: Settings, recipe: Recipe, environ: Mapping[str, st
     variables |= {"PYTORCH_NPU_ALLOC_CONF": "expandable_segments:False", "TRITON_DISABLE_AUTOTUNE": "1"}
     if not settings.separated:
         variables |= dict.fromkeys(("HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_NPU_SOCKET_PORT_RANGE"), "auto")
-    strategy = recipe.config.get(*recipe.prefix, "actor_rollout_ref", "actor", "strategy")
-    if "megatron" in (strategy if isinstance(strategy, str) else settings.train_config_name):
+    if _uses_megatron(recipe):
         return variables | {"WEIGHT_SAVE_STRATEGY": "megatron", "TORCH_COMPILE_DISABLE": "1"}
     return variables | {"WEIGHT_SAVE_STRATEGY": "fsdp"}
 
@@ -117,3 +130,8 @@ def data_parallel_problems(variables: Mapping[str, str], size: int | None) -> It
             f"ranks; run: launch-cluster config set {RUNTIME_ENV} VLLM_DP_SIZE={size}",
             fatal=False,
         )
+
+
+def _uses_megatron(recipe: Recipe) -> bool:
+    strategy = recipe.config.get(*recipe.prefix, "actor_rollout_ref", "actor", "strategy")
+    return strategy == "megatron" or "megatron" in (recipe.config.file or Path()).stem

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,26 +23,39 @@ def config_flags(copy: Path, original: Path) -> list[str]:
     return [f"--config-path={copy.parent}", f"--config-dir={original.parent}", f"--config-name={copy.stem}"]
 
 
-def compose(document: Document, path: Path, root: Path) -> Any:
-    """The file over what its `defaults` name. Files that are not here, as on a laptop, are left out."""
-    searched = lookup(document.data, ["hydra", "searchpath"])
-    folders = [path.parent]
-    folders += [root / str(entry).removeprefix("file://") for entry in searched] if isinstance(searched, list) else []
-    read = cache(Document.read)
+def search_path(document: Document, cwd: Path, environ: Mapping[str, str]) -> list[Path]:
+    """Where Hydra looks for what the file inherits. A package is found without importing it."""
+    folders = [Path(document.name).parent]
+    entries = lookup(document.data, ["hydra", "searchpath"])
+    for entry in map(str, entries if isinstance(entries, list) else ()):
+        top, *inner = re.split(r"[./]", entry.removeprefix("pkg://"))
+        if entry.startswith("pkg://") and top.isidentifier():
+            packages = [cwd / place / top for place in environ.get("PYTHONPATH", "").split(":")]
+            packages += map(Path, getattr(find_spec(top), "submodule_search_locations", None) or ())
+            folders += [package.joinpath(*inner) for package in packages]
+        else:
+            folders.append(cwd / entry.removeprefix("file://"))
+    return folders
+
+
+def compose(document: Document, folders: Sequence[Path]) -> tuple[Any, dict[str, Document]]:
+    """The file over what its `defaults` name, and those files by name. Any that are not here are left out."""
+    inherited: dict[str, Document] = {}
     budget = MAX_INHERITED_FILES
 
     def layers(current: Document, group: str, package: Keys, depth: int) -> Iterator[Any]:
         nonlocal budget
         budget -= 1
         if budget < 0 or depth > MAX_INHERITANCE_DEPTH:
-            raise ConfigError(f"{path}: its `defaults` go round in a circle, or past {MAX_INHERITED_FILES} files")
+            limits = f"{MAX_INHERITED_FILES} files or {MAX_INHERITANCE_DEPTH} levels"
+            raise ConfigError(f"{document.name}: its `defaults` go round in a circle, or past {limits}")
         for name, place in _defaults(current.data):
             if name == "_self_":
                 yield _nest(package, current.data or {})
                 continue
             name = os.path.join(group, name.removesuffix(".yaml")).lstrip("/")
             if file := next(filter(os.path.isfile, (folder / f"{name}.yaml" for folder in folders)), None):
-                parent = read(file)
+                parent = inherited[name] = inherited.get(name) or Document.read(file)
                 is_global = "_global_" in place or GLOBAL_PACKAGE.search(parent.body)
                 inner = tuple(key for key in place if key not in ("_global_", "_here_"))
                 inner = (inner if "_global_" in place else ()) if is_global else package + inner
@@ -51,7 +64,7 @@ def compose(document: Document, path: Path, root: Path) -> Any:
     data: Any = {}
     for layer in layers(document, "", (), 0):
         data = merge(data, layer)
-    return data
+    return data, inherited
 
 
 def has_last_word(document: Document) -> bool:

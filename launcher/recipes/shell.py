@@ -9,8 +9,9 @@ from pathlib import Path
 # Stands for what only the shell can work out. No argument can hold it.
 UNKNOWN = "\0"
 
-SUBSTITUTION = r"`[^`]*`|\$\((?:[^()]|\([^()]*\))*\)|\$\{(?:[^{}]|\{[^{}]*\})*\}"
-QUOTED = rf"""\\.|\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|{SUBSTITUTION}|[^"\\])*(?:"|\Z)"""
+INNER = r"""\\.|"[^"]*"|'[^']*'|[^()'"\\]"""
+SUBSTITUTION = rf"`[^`]*`|\$\((?:{INNER}|\((?:{INNER})*\))*\)|" + r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
+QUOTED = rf"""\\.|\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|{SUBSTITUTION}|[^"\\])*(?:"|\\?\Z)"""
 TOKEN = re.compile(
     rf"\\\n|#[^\n]*|(?P<word>(?:{QUOTED}|{SUBSTITUTION}|[<>]&|&>|[^\s;&|()])+)|(?P<operator>&&|\|[|&]?|[;&()\n])",
     re.DOTALL,
@@ -18,6 +19,7 @@ TOKEN = re.compile(
 EXPANSION = rf"{SUBSTITUTION}|\$\w+|\$[@*#?!$]"
 OUTSIDE_QUOTES = re.compile(f"{QUOTED}|{EXPANSION}", re.DOTALL)
 INSIDE_QUOTES = re.compile(rf'\\[$`"\\\n]|{EXPANSION}')
+QUOTED_OR_COMMENT = re.compile(rf"{QUOTED}|(?<!\S)#[^\n]*", re.DOTALL)
 VARIABLE = re.compile(r"\$\{?(\w+)(?::?-([^$`'\"}]*))?\}?")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 OWN_ARGUMENTS = re.compile(r"\$\{?[@*]")
@@ -48,7 +50,7 @@ def main_statement(line: str, cwd: Path, environ: Mapping[str, str]) -> Statemen
 def bash(line: str, arguments: Sequence[str] = ()) -> tuple[str, ...]:
     """The argv that runs `line`, with `arguments` after its main statement or at its own "$@"."""
     main = main_statement(line, Path(), {})
-    if arguments and not OWN_ARGUMENTS.search(re.sub(rf"({QUOTED})|(?<!\S)#.*", _unless_literal, line)):
+    if arguments and not OWN_ARGUMENTS.search(QUOTED_OR_COMMENT.sub(_unless_literal, line)):
         line = f'{line[: main.end]} "$@"{line[main.end :]}'
     if main.before_pipe:
         line = f"set -o pipefail; {line}"  # or `| tee log` would report a crash as success

@@ -24,7 +24,10 @@ class TrainConfig:
         self.cwd = cwd
         self.environ = environ
         self.document = read_map(file) if file else None
-        self.data = hydra.compose(self.document, file, cwd) if self.document and file else {}
+        self.data: Any = {}
+        self.inherited: dict[str, Document] = {}
+        if self.document:
+            self.data, self.inherited = hydra.compose(self.document, hydra.search_path(self.document, cwd, environ))
         self.overrides = hydra.read_overrides(self.data, words)
         self.data = hydra.apply_overrides(self.data, self.overrides)
 

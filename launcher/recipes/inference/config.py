@@ -14,6 +14,7 @@ from launcher.recipes.train_config import is_hub_name, read_map
 from launcher.yaml_edit import Document, Resolver
 
 MAX_COUNT = 1 << 16
+LLMDATADIST_REMOVED = (0, 13)
 MODEL_KEYS = ("infer_model_path", "infer_mode_path")  # older files have the second spelling
 GRAPH_MODES = ("NONE", "PIECEWISE", "FULL", "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE")
 # These keys become vLLM's flags of the same name, and these its variables.
@@ -63,6 +64,9 @@ class InferConfig:
         if self.split != bool(self.decodes):
             needed = "at least 1" if self.split else "0"
             yield Problem(f"pd_mode is {int(self.split)}, so {self.place('decode_instance_count')} must be {needed}")
+        if self.split and self.kv_backend == "llmdatadist" and self.version >= LLMDATADIST_REMOVED:
+            gone = "vllm-ascend has had no llmdatadist connector since 0.13"
+            yield Problem(f"{gone}; unless yours is patched, set {self.place('kv_backend')} to mooncake", fatal=False)
         if self.eager and self.optimised:
             yield Problem(f"{self.place('enforce_eager')} turns off the graphs that use_vllm_opt needs; keep one")
         if os.path.isabs(self.model) and not os.path.exists(self.model):

@@ -9,6 +9,7 @@ from launcher.recipes.model import Command
 AURA_PROXY = "scripts/infer/vllm/load_balance_proxy_server.py"
 # A long rollout behind a full queue outlasts the router's own 30 minutes.
 REQUEST_TIMEOUT = 24 * 3600
+METRICS_HOST = "127.0.0.254"
 
 
 def proxy_command(fleet: Fleet) -> Command:
@@ -34,8 +35,10 @@ def _aura_arguments(fleet: Fleet) -> list[str]:
 
 def _router_arguments(fleet: Fleet) -> list[str]:
     words = ["--request-timeout-secs", str(REQUEST_TIMEOUT), "--worker-startup-check-interval", "1"]
-    # Port 0 keeps its metrics, which cannot be turned off, out of another job's way.
-    words += ["--prometheus-port", "0", "--log-level", "warning"]
+    # Its metrics cannot be turned off. On this spare loopback address they need no port of their own.
+    words += ["--prometheus-host", METRICS_HOST, "--prometheus-port", str(fleet.settings.proxy_port)]
+    # Rollouts share their prompts, so the default policy, which follows prefixes, would pile them on one instance.
+    words += ["--policy", "round_robin", "--log-level", "error"]
     if not fleet.config.split:
         return [*words, "--worker-urls", *fleet.urls("prefill")]
     pairs = [(f"--{fleet.role(head)}", fleet.url(head)) for head in fleet.heads]

@@ -17,9 +17,8 @@ AURA_PATCH = "scripts/infer/vllm/patch_vllm.sh"
 AURA_EXTENSION = "aura.runner.infer_adapter.vllm.extension.custom_worker_extensions"
 DP_RPC_PORT, LLMDD_RPC_PORT, KV_PORT = 13397, 7778, 21022
 TRANSPOSED_MODELS = ("Qwen3.5-35B-A3B", "Qwen3.5-122B-A10B", "Qwen3.5-397B-A17B")
-# vLLM refuses pass_config.enable_sp from this version on, and vllm-ascend moved its Mooncake connector in that one.
-WITHOUT_ENABLE_SP = (0, 36)
-MOONCAKE_MOVED = (0, 14)
+# The versions in which vLLM gained and lost pass_config.enable_sp, and vllm-ascend moved its Mooncake connector.
+ENABLE_SP_ADDED, ENABLE_SP_REMOVED, MOONCAKE_MOVED = (0, 12), (0, 32), (0, 14)
 DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_SERVER_DEV_MODE": "1",  # opens the route by which the trainer updates the weights
@@ -121,7 +120,7 @@ class Vllm:
         graphs["cudagraph_mode"] = config.graph_mode or ("FULL_DECODE_ONLY" if decodes_only else "FULL_AND_PIECEWISE")
         if config.sequence_parallel is not None:
             graphs["pass_config"] = {"enable_sp": config.sequence_parallel}
-        elif () < config.version < WITHOUT_ENABLE_SP:
+        elif ENABLE_SP_ADDED <= config.version < ENABLE_SP_REMOVED:
             graphs["pass_config"] = {"enable_sp": not decodes_only}
         return graphs
 

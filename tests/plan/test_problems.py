@@ -1,0 +1,81 @@
+import pytest
+
+from tests.plan.jobs import MSRL, VERL, Site, example, write
+
+
+@pytest.mark.parametrize("cards", [0, 8])
+@pytest.mark.parametrize("name", ["verl_hybrid", "verl_separated", "mindspeed_rl"])
+def test_the_examples_have_no_problem_with_cards_or_without(tmp_path, name, cards):
+    site = example(tmp_path, name, cards=cards)
+    assert site.problems() + site.problems(fatal=False) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("verl_hybrid", {"hosts": "203.0.113.1"}, "is 2, but the job has 1 train node(s)"),
+        ("verl_hybrid", {"cards": 4}, "is 8, but a train node has only 4 card(s)"),
+        ("verl_hybrid", {"args": ["trainer.nnodes=3"]}, "trainer.nnodes (on the command line) is 3"),
+        ("verl_hybrid", {"args": ["trainer.resume_mode=resume_path"]}, "must end in global_step_N"),
+        ("verl_separated", {"work_mode": "fully_async"}, "work_mode is fully_async, but train_instances.0"),
+        ("verl_separated", {"monitor_cmd": MSRL}, "runs mindspeed_rl, but the trainer's settings are for verl"),
+        ("verl_separated", {"args": ["verl_conf.actor_rollout_ref.hybrid_engine=true"]}, "must be false"),
+        ("verl_separated", {"args": ["train_instances.0.executor_kwargs.train_engine=x"]}, "is x; change one"),
+        ("verl_separated", {"checkpoint_dir": "weights/steps"}, "add this line to base.conf: checkpoint_dir="),
+        ("verl_separated", {"master_train_index": 0}, "has no inference node"),
+        ("verl_separated", {"master_train_index": 1}, "need 16 cards on 2 nodes, but the 1 inference node(s)"),
+        ("mindspeed_rl", {"master_train_index": 3, "cards": 8}, "is 16, but the train nodes have only 8"),
+        ("mindspeed_rl", {"checkpoint_dir": "weights"}, "which the trainer empties"),
+    ],
+)
+def test_each_fault_is_named_alone(tmp_path, name, options, message):
+    (problem,) = example(tmp_path, name, **options).problems()
+    assert message in problem
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "there is nothing to run"),
+        ({"infer": {"tensor_parallel_size": 16}}, "one rank cannot span nodes"),
+        ({"infer": {"decode_instance_count": 1}}, "must be 0"),
+        ({"infer": {"pd_mode": 1, "decode_instance_count": 0}}, "must be at least 1"),
+        ({"infer": {"enforce_eager": True, "use_vllm_opt": True}}, "keep one"),
+        ({"infer": {}, "monitor_cmd": VERL, "train": {"verl_conf": {"a": 1}}}, "has no infer_instances.0"),
+        ({"infer": {}, "work_mode": "fully_async", "train": {"actor_config": {"a": 1}}}, "has no work_mode=fully"),
+        ({"train": {"verl_conf": {"trainer": "${t}"}, "t": {}}, "checkpoint_dir": "c"}, "is a single value"),
+    ],
+)
+def test_faults_of_small_jobs(tmp_path, options, message):
+    (problem,) = Site(tmp_path, nodes=2, **options).problems()
+    assert message in problem
+
+
+def test_the_offered_checkpoint_dir_is_the_fix_even_through_a_link(tmp_path):
+    write(tmp_path / "weights/steps/kept")
+    (tmp_path / "link").symlink_to("weights/steps")
+    (problem,) = example(tmp_path, "verl_separated", checkpoint_dir="link").problems()
+    assert example(tmp_path, "verl_separated", checkpoint_dir=problem.rpartition("=")[2]).problems() == []
+
+
+def test_hybrid_mode_may_save_inside_weight_save_dir(tmp_path):
+    train = {"verl_conf": {"extras": {"weight_save_dir": "w"}, "trainer": {"default_local_dir": "w/steps"}}}
+    assert Site(tmp_path, train=train).problems() == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"infer": {"tensor_paralel_size": 4}}, "did you mean tensor_parallel_size?"),
+        ({"infer": {"pd_mode": 1, "vllm_version": "0.22.1"}}, "no llmdatadist connector"),
+        ({"infer": {}, "nodes": 3}, "1 inference node(s) have no instance"),
+        ({"train_cmd": "run --output_dir a", "checkpoint_dir": "b"}, 'write --output_dir "$CHECKPOINT_DIR"'),
+        ({"train_cmd": "bash run.sh", "monitor_cmd": VERL}, "set checkpoint_dir"),
+        ({"train_cmd": "run trainer.default_local_dir=a trainer.save_freq=-1"}, "turns saving off"),
+    ],
+)
+def test_doubts_only_warn(tmp_path, options, message):
+    site = Site(tmp_path, **{"nodes": 2} | options)
+    (warning,) = site.problems(fatal=False)
+    assert message in warning
+    assert site.problems() == []
