@@ -105,5 +105,8 @@ class Settings:
     def separated(self) -> bool:
         return self.work_mode != "hybrid"
 
+    def log_path(self, index: int) -> Path:
+        return self.run_dir / "logs" / f"node-{index}.log"
+
 
 KEYS: dict[str, Key] = {item.name: item.metadata["key"] for item in fields(Settings) if item.metadata}

@@ -1,0 +1,28 @@
+"""`env`: this node's variables, for `eval` in bash."""
+
+import argparse
+import os
+import shlex
+
+from launcher.cli.options import add_job_options, read_job_options
+from launcher.cluster import find_cluster, network
+from launcher.devices import detect
+from launcher.job import load_job
+from launcher.node_variables import node_variables
+from launcher.settings.environment import with_env_scripts
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_job_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings, with_files = read_job_options(args)
+    environ = with_env_scripts(settings, with_files)
+    cluster = network.settle(find_cluster(settings, environ), environ, settings.join_timeout, everyone=True)
+    ours = node_variables(load_job(settings, args.rest, environ), cluster, detect(environ), environ)
+    from_files = {name: value for name, value in with_files.items() if os.environ.get(name) != value}
+    from_files.pop("RAY_AUTH_TOKEN", None)
+    for name, value in (from_files | ours.common).items():
+        print(f"export {name}={shlex.quote(value)}")
+    return 0

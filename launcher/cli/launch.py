@@ -1,0 +1,42 @@
+"""The main job."""
+
+import argparse
+import sys
+
+from launcher.cli.options import add_job_options, read_job_options
+from launcher.errors import ConfigError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_job_options(parser)
+    add_resume_options(parser)
+    parser.add_argument("--version", action=ShowVersion, nargs=0, help="show the version and exit")
+
+
+def add_resume_options(parser: argparse.ArgumentParser) -> None:
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--fresh", action="store_true", help="start a new job, setting old checkpoints aside")
+    choice.add_argument("--resume", action="store_true", help="resume, even if the settings say to start over")
+    choice.add_argument("--resume-from", metavar="STEP|PATH", help="roll back to this checkpoint")
+
+
+class ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        from importlib.metadata import version
+
+        print("launch-cluster", version("launch-cluster"))
+        parser.exit()
+
+
+def run(args: argparse.Namespace) -> int:
+    if sys.platform != "linux":
+        raise ConfigError("launching needs Linux; `plan`, `up` and the other commands also work here")
+    from launcher.runtime import guard
+
+    guard.split()
+    settings, environ = read_job_options(args)
+    from launcher.checkpoints import Intent
+    from launcher.runtime.launch import launch
+
+    flags = Intent("", fresh=args.fresh, resume=args.resume, resume_from=args.resume_from)
+    return launch(settings, environ, args.rest, flags)

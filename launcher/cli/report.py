@@ -1,0 +1,62 @@
+"""`report`: what happened in the latest job."""
+
+import argparse
+import json
+import sys
+import time
+from dataclasses import asdict
+from datetime import datetime, timedelta
+
+from launcher.cli.options import add_job_options, read_job_options
+from launcher.errors import ConfigError
+from launcher.events import read_events
+from launcher.report import AttemptReport, Report, build_report
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_job_options(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    from launcher.runtime.seat import taken_seats
+
+    settings, _ = read_job_options(args)
+    running = sys.platform == "linux" and taken_seats(settings)
+    report = build_report(read_events(settings.run_dir), time.time() if running else None)
+    if not report:
+        raise ConfigError(f"no launch is recorded in {settings.run_dir}")
+    print(json.dumps(asdict(report), indent=2) if args.json else _describe(report))
+    return 0
+
+
+def _describe(report: Report) -> str:
+    began = datetime.fromtimestamp(report.began).strftime("%Y-%m-%d %H:%M:%S")
+    lines = [f"Began {began}, on {report.nodes} node{'s' * (report.nodes > 1)}."]
+    for attempt in report.attempts:
+        lines += ["", *_describe_attempt(attempt)]
+    redone = sum(attempt.redone_seconds for attempt in report.attempts)
+    lines += [
+        "",
+        f"The trainer ran for {_span(report.training_seconds)} of {_span(report.wall_seconds)}"
+        f" ({report.training_share:.0%} of wall time); about {_span(redone)} of that was lost after a last checkpoint.",
+    ]
+    if report.status is None:
+        return "\n".join([*lines, "No verdict: the job is running, or its master was stopped."])
+    return "\n".join([*lines, f"Exit status {report.status}: {report.message}"])
+
+
+def _describe_attempt(attempt: AttemptReport) -> list[str]:
+    start = "from the start" if attempt.resumed_from is None else f"resumed from step {attempt.resumed_from}"
+    reached = "no new checkpoint" if attempt.reached == attempt.resumed_from else f"reached step {attempt.reached}"
+    return [
+        f"Attempt {attempt.number}: {start}, {reached}",
+        f"  time:         {_span(attempt.starting_seconds)} starting, {_span(attempt.training_seconds)} training",
+        f"  end:          {attempt.detail or 'none recorded'}",
+        *([f"  first error:  {attempt.first_error}"] if attempt.first_error else []),
+        *(f"  then:         {consequence}" for consequence in attempt.consequences),
+    ]
+
+
+def _span(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 120 else str(timedelta(seconds=round(seconds)))

@@ -1,0 +1,262 @@
+"""One attempt, as the master conducts it: from checking the nodes to clearing them."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import time
+import zlib
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, TypeVar
+
+from launcher import plan
+from launcher.cluster import Cluster
+from launcher.devices import Devices
+from launcher.errors import ConfigError, LaunchError
+from launcher.events import EventLog
+from launcher.job import Job
+from launcher.log import logger
+from launcher.runtime import checks, policy
+from launcher.runtime.folder import CheckpointFolder
+from launcher.runtime.inquest import hold_inquest
+from launcher.runtime.link import LinkClosed
+from launcher.runtime.processes import describe_exit
+from launcher.runtime.progress import Progress
+from launcher.runtime.roster import Peer
+from launcher.runtime.tasks import Tasks
+from launcher.settings.values import show_duration
+
+T = TypeVar("T")
+PURGE_PATIENCE = 15.0
+
+
+@dataclass
+class Context:
+    """What attempts share."""
+
+    job: Job
+    cluster: Cluster
+    guarded: bool
+    folder: CheckpointFolder
+    events: EventLog
+    emit: Callable[[policy.Event], None]
+    tell: Callable[..., None]
+    warm_ray: list[Peer] = field(default_factory=list)  # the nodes of a Ray that is up and known to be empty
+    checked: bool = False
+    preprocessed: bool = False
+
+
+class Setback(Exception):
+    """Ends the attempt, where a LaunchError would end the job."""
+
+    def __init__(self, peer: Peer, what: str, status: int = 1) -> None:
+        self.ending = policy.Ending("service", f"on {peer.node}, {what}", status, peer.node.index)
+
+
+class Attempt:
+    def __init__(self, context: Context, peers: list[Peer], ips: list[str], tasks: Tasks) -> None:
+        self.context, self.job, self.settings = context, context.job, context.job.settings
+        self.cluster = context.cluster.with_ips(ips)
+        self.peers, self.ips, self.tasks = peers, ips, tasks
+        self.master = peers[self.cluster.master_index]
+        self.number: int | None = None
+        self.losses: list[str] = []
+        self._ray_peers = [peers[node.index] for node in self.cluster.train_nodes] if self.job.uses_ray else []
+        self._ray_is_up = False
+        self._trainers: list[Peer] = []
+        self._plan: plan.Plan
+
+    async def start(self, attempts_so_far: int, master_machine: str) -> None:
+        context, folder = self.context, self.context.folder
+        members = await self._check_nodes(await folder.claim())
+        if (recorded := await folder.open()) is None:
+            return context.emit(policy.Ending("fatal", "the job has already finished under this LAUNCH_ID", 0))
+        number = max(attempts_so_far, recorded)
+        if number > self.job.max_retries:
+            return context.emit(policy.Begun(number, None))
+        resume = await folder.begin_attempt(number)
+        files = self.settings.run_dir / "attempts" / f"{zlib.crc32(folder.intent.launch_id.encode()):08x}-{number}"
+        self._plan = plan.plan_attempt(self.job, self.cluster, members, plan.Attempt(number, resume, files))
+        self.number = number
+        context.emit(policy.Begun(number, folder.step))
+        context.events.add("attempt", number=number, step=folder.step, path=resume and str(resume.path))
+        context.tell(
+            f"attempt {number}: " + (f"resuming from step {resume.step} ({resume.path})" if resume else "starting"),
+            launch=folder.intent.launch_id,
+            attempts=number + 1,
+            step=folder.step,
+            master_machine=master_machine,
+        )
+        for change in self._plan.changes:
+            logger.info("%s", change)
+        await self._bring_up()
+        self._trainers = [peer for peer in self.peers if "train" in self._commands(peer)]
+        context.events.add("running", number=number)
+        # Sent before anything else can happen, so that a signal finds every trainer started.
+        exits = [self._run(peer, "train") for peer in self._trainers]
+        for peer, exited in zip(self._trainers, exits, strict=True):
+            self.tasks.spawn(self._report_exit(peer, exited))
+        progress = Progress(context.job, folder, context.events, context.tell, files)
+        self.tasks.spawn(progress.follow_checkpoints())
+        self.tasks.spawn(self._end_on_hang(progress))
+        context.emit(policy.Started(frozenset(peer.node.index for peer in self._trainers)))
+
+    def signal_trainers(self) -> None:
+        for peer in self._trainers:
+            peer.link.notify("signal_trainer")
+
+    async def clear(self, ending: policy.Ending, last: bool) -> tuple[str, str]:
+        """End everything of this attempt. Returns the cause, in full and as a signature."""
+        context, folder, ended = self.context, self.context.folder, time.time()
+        finished = ending.kind == "finished"
+        clearing = asyncio.gather(*(self._clear_node(peer, gently=finished) for peer in self.peers))
+        if finished:
+            await folder.finish()
+        reports = {peer.node.index: report for peer, report in zip(self.peers, await clearing, strict=True) if report}
+        if self.number is None:
+            return ending.detail, ""
+        if not last:
+            intact = all(reports.get(peer.node.index, {}).get("ray_intact") for peer in self._ray_peers)
+            await self._empty_ray(worth_trying=self._ray_is_up and intact)
+        if await folder.look():
+            context.events.add("checkpoint", number=self.number, step=folder.step, time=ended)
+        context.tell(step=folder.step)
+        finding = hold_inquest(self.cluster, ending, reports, self.losses)
+        context.events.add("ended", number=self.number, kind=ending.kind, time=ended, **asdict(finding))
+        return f"attempt {self.number} ended: {finding}", finding.signature
+
+    async def _check_nodes(self, claim: str | None) -> list[plan.Member]:
+        async def prepare(peer: Peer) -> Any:
+            ips = None if peer.ips_sent == self.ips else self.ips
+            facts = await peer.link.call("prepare", ips=ips, claim=claim)
+            peer.ips_sent = self.ips
+            return facts
+
+        context, cluster = self.context, self.cluster
+        facts = await self._within("set-up", asyncio.gather(*map(prepare, self.peers)))
+        members = [plan.Member(Devices.from_json(fact["devices"]), fact["links"]) for fact in facts]
+        checks.require_same_versions(cluster, facts, guarded=context.guarded)
+        problems = plan.find_problems(self.job, cluster, members)
+        fatal = [problem.message for problem in problems if problem.fatal]
+        if fatal := [*fatal, *checks.unseen_paths(cluster, facts)]:
+            raise ConfigError("\n".join(fatal))
+        warnings = list(checks.unhealthy_chips(cluster, members))
+        if not context.checked:
+            warnings += [*(problem.message for problem in problems), *checks.oddities(cluster, members, facts)]
+        context.checked = True
+        for warning in warnings:
+            context.tell(warning, logging.WARNING)
+        others = [node.index for node in cluster.train_nodes[1:] if claim]
+        context.folder.other_disks = [
+            self.peers[index].link for index in others if not facts[index]["sees_checkpoints"]
+        ]
+        return members
+
+    async def _bring_up(self) -> None:
+        for peer in self.peers:
+            peer.working = True
+        files = {str(path): text for path, text in self._plan.files.items()}
+        await self._call_all(self.peers, "begin", variables=dict(self._plan.variables), files=files)
+        ray = self.tasks.spawn(self._within("Ray's start", self._start_ray()))
+        servers = self.tasks.spawn(self._within("the inference servers' start", self._start_servers()))
+        await ray
+        if not self.context.preprocessed:
+            await self._run_to_end("preprocess")
+            self.context.preprocessed = True
+        await servers
+
+    async def _start_ray(self) -> None:
+        warm, self.context.warm_ray = self.context.warm_ray, []
+        if self._ray_peers and warm != self._ray_peers:
+            await self._call_all(self._ray_peers, "stop_ray", preload=True)
+            temp_dir = f"/tmp/ray-{secrets.token_hex(4)}"
+            await self._ask_ray(self.master, "start_ray", temp_dir=temp_dir)
+            workers = [self._ask_ray(peer, "start_ray", temp_dir=temp_dir) for peer in self._ray_peers[1:]]
+            await asyncio.gather(self._ask_ray(self.master, "start_dashboard"), *workers)
+        for peer in self._ray_peers:
+            self.tasks.spawn(self._ask_ray(peer, "watch_ray"))
+        self._ray_is_up = True
+
+    async def _start_servers(self) -> None:
+        for name in ("weights", "patch"):
+            await self._run_to_end(name)
+        for kind in ("infer", "proxy"):
+            wanted = [(peer, name) for peer in self.peers for name in self._commands(peer) if name.startswith(kind)]
+            await asyncio.gather(*(self._serve(peer, name) for peer, name in wanted))
+            if wanted:
+                self.context.tell("the inference servers are ready" if kind == "infer" else "the proxy is ready")
+
+    async def _serve(self, peer: Peer, name: str) -> None:
+        async def supervise(exited: Awaitable[int]) -> None:
+            raise Setback(peer, f"`{name}` {describe_exit(await exited)}")
+
+        self.tasks.spawn(supervise(self._run(peer, name)))
+        if url := self._commands(peer)[name].ready_url:
+            await peer.link.call("await_ready", name=name, url=url)
+
+    async def _run_to_end(self, name: str) -> None:
+        async def run(peer: Peer) -> None:
+            if status := await self._run(peer, name):
+                setback = Setback(peer, f"`{name}` {describe_exit(status)}", status)
+                if name == "preprocess" and status == ConfigError.status:
+                    setback.ending = replace(setback.ending, kind="fatal")
+                raise setback
+
+        await asyncio.gather(*(run(peer) for peer in self.peers if name in self._commands(peer)))
+
+    def _run(self, peer: Peer, name: str) -> Awaitable[int]:
+        return peer.link.call("run", name=name, command=asdict(self._commands(peer)[name]))
+
+    async def _report_exit(self, peer: Peer, exited: Awaitable[int]) -> None:
+        status = await exited
+        self.context.emit(
+            policy.Exited(peer.node.index, status, f"on {peer.node}, the trainer {describe_exit(status)}")
+        )
+
+    async def _end_on_hang(self, progress: Progress) -> None:
+        if self.settings.hang_timeout:
+            self.context.emit(policy.Ending("hang", await progress.wait_for_hang(self._trainers, self.peers)))
+
+    async def _clear_node(self, peer: Peer, *, gently: bool) -> dict[str, Any] | None:
+        with contextlib.suppress(LinkClosed):
+            report: dict[str, Any] = await peer.link.call("clear", gently=gently)
+            peer.working = False
+            return report | {"received": time.monotonic()}
+        return None
+
+    async def _empty_ray(self, *, worth_trying: bool) -> None:
+        """Keep Ray for the next attempt if it can be shown to be empty, and else stop it."""
+
+        async def empty() -> None:
+            await self._ask_ray(self.master, "ask_ray", op="purge")
+            # Ray may have restarted a detached actor since its node was cleared.
+            await self._call_all(self._ray_peers, "kill_ray_workers")
+            await self._ask_ray(self.master, "ask_ray", op="confirm", nodes=len(self._ray_peers))
+
+        if worth_trying and self._ray_peers:
+            try:
+                await asyncio.wait_for(empty(), PURGE_PATIENCE)
+                self.context.warm_ray = self._ray_peers
+                return
+            except (Setback, LinkClosed, asyncio.TimeoutError) as error:
+                why = error.ending.detail if isinstance(error, Setback) else "a node does not answer"
+                logger.warning("Ray will be restarted, as its clean-up is not confirmed: %s", why)
+        stops = [peer.link.call("stop_ray", preload=True) for peer in self._ray_peers]
+        await asyncio.gather(*stops, return_exceptions=True)
+
+    def _commands(self, peer: Peer) -> dict[str, plan.Command]:
+        return dict(self._plan.nodes[peer.node.index].commands)
+
+    async def _ask_ray(self, peer: Peer, request: str, /, **args: object) -> None:
+        if trouble := await peer.link.call(request, **args):
+            raise Setback(peer, f"Ray failed: {trouble}")
+
+    async def _call_all(self, peers: Iterable[Peer], request: str, /, **args: object) -> Sequence[Any]:
+        return await asyncio.gather(*(peer.link.call(request, **args) for peer in peers))
+
+    async def _within(self, what: str, work: Awaitable[T]) -> T:
+        try:
+            return await asyncio.wait_for(work, self.settings.join_timeout)
+        except asyncio.TimeoutError:
+            raise LaunchError(f"{what} took over join_timeout ({show_duration(self.settings.join_timeout)})") from None

@@ -1,0 +1,72 @@
+"""Finding the error that began a failure, among those that it caused on every node."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+# An error with this much output after it, or this long before the end, was survived.
+MOST_LINES_AFTER = 200
+LONGEST_LEAD = 1800.0
+
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+PREFIX = re.compile(r"^(?:\((?:\S+ )?pid=\d+[^)]*\) ?|\[rank\d+\]: ?|\[default\d+\]:)+")
+ADDRESS = re.compile(r"\bip=([0-9a-fA-F.:]+)")
+FRAME = re.compile(r'\s+File ".*", line \d+')
+EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?:\([\w.]+\))?(?::|$)")
+FATAL = re.compile(
+    r"^[\w.]*(?:Error|Exception): |Fatal Python error|Segmentation fault|terminate called|^\s*what\(\):|core dumped"
+    r"|No space left on device|Disk quota exceeded|[Oo]ut of memory|command not found|^cannot run |can't open file"
+)
+CONSEQUENCE = re.compile(
+    r"RayTaskError|RayActorError|ActorDiedError|ActorUnavailableError|WorkerCrashedError|NodeDiedError|OwnerDiedError"
+    r"|ObjectLostError|RayletDiedError|ChildFailedError|SignalException|CalledProcessError|EngineDeadError"
+    r"|Connection (?:reset|closed|refused|aborted)|BrokenPipeError|ConnectionResetError|EOFError|KeyboardInterrupt"
+    r"|[Ww]atchdog caught|DistNetworkError|EI0002|EI0006"
+)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    text: str
+    age: float  # seconds before it was reported, by the reporting node's clock
+    consequence: bool
+    ip: str = ""  # where Ray says that it happened
+    node: int = 0
+
+
+def sight(lines: Sequence[tuple[float, str]]) -> list[Sighting]:
+    """One stream's last error of its own, and its last that only follows from another process's."""
+    last: dict[bool, Sighting] = {}
+    in_traceback, ip = False, ""
+    for position, (age, raw) in enumerate(lines):
+        raw = COLOUR.sub("", raw[:4000].rstrip().rpartition("\r")[2])
+        line = PREFIX.sub("", raw)
+        if line.startswith("Traceback (most recent"):
+            ip = ""
+        if found := ADDRESS.search(raw):
+            ip = found[1]
+        if FRAME.match(line):
+            in_traceback = True
+            continue
+        is_error = (in_traceback and EXCEPTION.match(line)) or FATAL.search(line)
+        if is_error and len(lines) - position <= MOST_LINES_AFTER and age <= LONGEST_LEAD:
+            consequence = bool(CONSEQUENCE.search(line))
+            last[consequence] = Sighting(line.strip()[:500], age, consequence, ip)
+        if line[:1].strip():
+            in_traceback = False
+            if not (is_error and "RayTaskError" in line) and not line.startswith("ray::"):
+                ip = ""
+    return list(last.values())
+
+
+def order(sightings: Iterable[Sighting]) -> list[Sighting]:
+    """Each distinct error once, the likeliest origin first."""
+    distinct: dict[str, Sighting] = {}
+    for sighting in sorted(sightings, key=lambda sighting: (sighting.consequence, -sighting.age)):
+        distinct.setdefault(signature(sighting.text), sighting)
+    return list(distinct.values())
+
+
+def signature(text: str) -> str:
+    """Alike for two failures that differ only in pids, addresses, sizes and the like."""
+    return re.sub(r"0x[0-9a-f]+|[0-9a-f]{8,}|\d+", "#", text)

@@ -1,0 +1,55 @@
+"""Splits the launcher into two subreapers, so that either cleans up when the other is killed."""
+
+import contextlib
+import os
+import signal
+import threading
+
+from launcher.runtime.tree import become_subreaper, kill_descendants, shell_status
+
+# A process stuck in a driver cannot be killed, and must not hold the node for ever.
+PATIENCE = 60.0
+
+
+def stop_signals() -> list[signal.Signals]:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+
+
+def split() -> None:
+    """Returns in the child. The parent, which is the process that users see, passes on signals and its status."""
+    signals = stop_signals()
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    become_subreaper()
+    watched, held = os.pipe()
+    if child := os.fork():
+        _guard(child, signals)
+    os.close(held)
+    os.setsid()  # out of reach of a kill aimed at the parent's group
+    become_subreaper()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+    threading.Thread(target=_follow_guard, args=[watched], daemon=True).start()
+
+
+def _guard(child: int, signals: list[signal.Signals]) -> None:
+    def forward(number: int, _: object) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child, number)
+
+    for number in signals:
+        signal.signal(number, forward)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+    while (ended := os.wait())[0] != child:
+        pass  # an orphan; as PID 1 we get all of a container's
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    kill_descendants(PATIENCE)
+    os._exit(shell_status(ended[1]))
+
+
+def _follow_guard(pipe: int) -> None:
+    """Exit at once and say nothing, as the guard did. Each keeper then ends its own tree."""
+    os.read(pipe, 1)
+    os._exit(128 + signal.SIGKILL)

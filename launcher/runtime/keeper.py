@@ -1,0 +1,70 @@
+"""The small process that stands between the agent and each command, and that nothing below it outlives.
+
+It reads one line of JSON from its socket, starts that command, and reports its pid and later its status. When the
+socket closes, or is silent for the whole lease, it kills all that the command left, reports their pids, and exits.
+"""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+from launcher.runtime.tree import become_subreaper, kill_descendants, shell_status
+
+
+def main() -> None:
+    control = socket.socket(fileno=int(sys.argv[1]))
+    become_subreaper()
+    # Slurm signals every process of a step. Handlers, unlike SIG_IGN, are not inherited by the command.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
+        signal.signal(number, lambda *_: None)
+    try:
+        if line := control.makefile("rb").readline():
+            _keep(control, **json.loads(line))
+    except ConnectionError:
+        pass
+    finally:
+        _report(control, killed=sorted(kill_descendants()))
+    os._exit(0)
+
+
+def _keep(control: socket.socket, argv: list[str], env: dict[str, str], cwd: str, lease: float | None) -> None:
+    signalled, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    try:
+        child = subprocess.Popen(argv, env=env, cwd=cwd, start_new_session=True)
+    except OSError as error:
+        print(f"cannot run {argv[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        _report(control, status=127)
+        return
+    _report(control, pid=child.pid)
+    # Let go of the command's pipes, so that their readers see it end.
+    for stream in range(3):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    import psutil  # noqa: F401  # now, and not while a restart waits for the kill
+
+    events = select.poll()
+    events.register(control, select.POLLIN)
+    events.register(signalled, select.POLLIN)
+    renewed = time.monotonic()
+    while ready := dict(events.poll(lease and 1000 * max(0, renewed + lease - time.monotonic()))):
+        if control.fileno() in ready:
+            if not control.recv(4096):
+                return
+            renewed = time.monotonic()
+        if signalled in ready:
+            os.read(signalled, 4096)
+            with contextlib.suppress(ChildProcessError):
+                while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                    if ended[0] == child.pid:
+                        _report(control, status=shell_status(ended[1]))
+
+
+def _report(control: socket.socket, **news: object) -> None:
+    with contextlib.suppress(OSError):
+        control.sendall(json.dumps(news).encode() + b"\n")

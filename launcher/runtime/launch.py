@@ -1,0 +1,139 @@
+"""One node's launch, from its settings to its exit status."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from launcher import auth
+from launcher.checkpoints import Intent, already_finished
+from launcher.cluster import Cluster, find_cluster, network
+from launcher.errors import ConfigError, LaunchError
+from launcher.job import Job, load_job
+from launcher.log import logger
+from launcher.runtime import seat, terms
+from launcher.runtime.agent import Agent, Outcome
+from launcher.runtime.dial import Dialler
+from launcher.runtime.guard import stop_signals
+from launcher.runtime.link import Link
+from launcher.runtime.output import NodeLog
+from launcher.runtime.processes import Processes
+from launcher.runtime.work import Work
+from launcher.settings import Settings
+from launcher.settings.environment import with_env_scripts
+
+OPEN_FILES = 65536
+TERMINATION_LOG = Path("/dev/termination-log")
+
+
+def launch(settings: Settings, environ: Mapping[str, str], trainer_args: Sequence[str], flags: Intent) -> int:
+    """`flags` carries --fresh, --resume and --resume-from."""
+    try:
+        outcome = _launch(settings, with_env_scripts(settings, _with_our_python(environ)), trainer_args, flags)
+    except LaunchError as error:
+        outcome = Outcome(error.status, str(error))
+    (logger.error if outcome.status else logger.info)("%s", outcome.message)
+    if TERMINATION_LOG.is_file():
+        with contextlib.suppress(OSError):
+            TERMINATION_LOG.write_bytes(outcome.message.encode(errors="replace")[:4096])
+    return outcome.status
+
+
+def _launch(settings: Settings, environ: dict[str, str], trainer_args: Sequence[str], flags: Intent) -> Outcome:
+    cluster = find_cluster(settings, environ)
+    job = load_job(settings, trainer_args, environ)
+    if not job.has_trainer and not job.preprocess_config:
+        raise ConfigError("there is nothing to run: set train_cmd or monitor_cmd, or give a command after --")
+    if cluster.this_index is None:
+        # The coordinator learns the addresses as nodes join, so only finding this node waits for DNS.
+        found = network.settle(cluster, environ, settings.join_timeout, everyone=False)
+        cluster = replace(cluster, this_index=found.this_index)
+    _require_own_address(cluster)
+    _raise_open_files()
+    intent = replace(
+        flags,
+        launch_id=terms.given_launch_id(environ) or "",
+        description=job.description,
+        start_over=job.start_over,
+        clean=settings.clean_old_ckpt,
+        spared=job.spared,
+    )
+    fingerprint = terms.fingerprint(settings, cluster, trainer_args, environ)
+    with seat.take(settings, cluster) as own_seat:
+        node_log = NodeLog(settings.log_path(cluster.this.index))
+        with node_log.taking_messages():
+            roles = " and ".join(cluster.this.roles) + (", master" if cluster.this is cluster.master else "")
+            logger.info("%s of %d, from %s: %s", cluster.this, len(cluster.nodes), cluster.source, roles)
+            work = Work(
+                job, cluster, environ, Processes(settings.root, node_log, settings.node_timeout, own_seat.fileno())
+            )
+            return asyncio.run(_run_node(work, intent, fingerprint, own_seat))
+
+
+async def _run_node(work: Work, intent: Intent, fingerprint: dict[str, str], own_seat: socket.socket) -> Outcome:
+    job, cluster, settings = work.job, work.cluster, work.settings
+    coordinating = None
+    if cluster.this is cluster.master:
+        token = auth.masters_token(work.environ, settings.run_dir)
+        work.accept(token)
+        from launcher.runtime.coordinator import Coordinator
+
+        coordinator = Coordinator(job, cluster, intent, token.value, fingerprint)
+        await coordinator.roster.listen()
+        coordinating = asyncio.create_task(coordinator.run(already_finished=_finished(job, intent)))
+
+        async def connect() -> tuple[Link, auth.Token] | None:
+            return await coordinator.roster.local_link(), token
+    else:
+        dialler = Dialler(settings, cluster, work.environ)
+        if own_token := auth.users_token(work.environ):
+            work.accept(own_token)
+            work.preload()
+
+        async def connect() -> tuple[Link, auth.Token] | None:
+            return await dialler.connect(pointless=lambda: _finished(job, intent))
+
+    agent = Agent(work, fingerprint, connect)
+    for number in stop_signals():
+        asyncio.get_running_loop().add_signal_handler(number, agent.on_signal, number)
+    server = await seat.answer(own_seat, agent.status, lambda: agent.on_signal(signal.SIGINT))
+    try:
+        return await agent.run()
+    finally:
+        if coordinating:
+            coordinator.stop()
+            await coordinating
+        server.close()
+
+
+def _finished(job: Job, intent: Intent) -> bool:
+    return bool(intent.launch_id and job.checkpoint_dir and already_finished(job.checkpoint_dir, intent.launch_id))
+
+
+def _require_own_address(cluster: Cluster) -> None:
+    """An operator that names only the master may give a Service's address, which no machine has."""
+    ip = cluster.this.ip
+    if ip and cluster.nodes[-1].host and not network.is_loopback(ip) and ip not in network.interfaces():
+        raise ConfigError(
+            f"this machine is {cluster.this} by its index, but does not have that address; "
+            f"check VC_TASK_INDEX and {cluster.source}"
+        )
+
+
+def _with_our_python(environ: Mapping[str, str]) -> dict[str, str]:
+    """A trainer's `python` must be Ray's, also when our environment was not activated."""
+    folder, path = os.path.dirname(sys.executable), environ.get("PATH", os.defpath)
+    return dict(environ) | ({} if folder in path.split(os.pathsep) else {"PATH": f"{folder}{os.pathsep}{path}"})
+
+
+def _raise_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

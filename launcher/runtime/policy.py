@@ -1,0 +1,267 @@
+"""What follows from each thing that can happen to a job: a pure function from state and event to actions."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Literal
+
+LONGEST_BACKOFF = 60.0
+
+
+class Phase(Enum):
+    """
+    GATHERING ─▶ STARTING ─▶ RUNNING ─▶ DRAINING
+        ▲  │         │          │          │
+        │  │         └──────────┼──────────┘
+        │  ▼                    ▼
+        │ DONE ◀──────────── CLEARING
+        └───────────────────────┘
+
+    GATHERING waits until every node is present, no lost node can still be working, and the back-off is over.
+    STARTING checks the nodes, chooses the checkpoint, and brings up Ray and the servers.
+    RUNNING lasts while the trainer does.
+    DRAINING gives a signalled trainer its grace.
+    CLEARING ends the attempt's processes on every node. Only then is another attempt, or the verdict, decided.
+    """
+
+    GATHERING = "gathering"
+    STARTING = "starting"
+    RUNNING = "running"
+    DRAINING = "draining"
+    CLEARING = "clearing"
+    DONE = "done"
+
+
+@dataclass(frozen=True)
+class Limits:
+    nodes: int
+    max_retries: int
+    max_stalled_retries: int
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why an attempt ends, and the job's exit status should it be the last."""
+
+    kind: Literal["finished", "trainer", "hang", "service", "lost", "evicted", "interrupted", "fatal"]
+    detail: str
+    status: int = 1
+    node: int | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.kind in ("finished", "interrupted", "fatal")
+
+
+@dataclass(frozen=True)
+class State:
+    phase: Phase = Phase.GATHERING
+    attempts: int = 0  # begun so far, by this master and those before it
+    present: frozenset[int] = frozenset()
+    fenced: frozenset[int] = frozenset()  # lost, with work that may still be running
+    leaving: frozenset[int] = frozenset()  # evicted, and to be let go once the attempt is cleared
+    trainers: frozenset[int] = frozenset()  # nodes whose trainer has yet to exit
+    resting: bool = False
+    counted: bool = False  # the attempt got far enough to use up a retry
+    ending: Ending | None = None
+    step: int | None = None  # the attempt's starting point
+    streak: int = 0  # failures since the last new checkpoint
+    stalled: int = 0  # of those, the latest that repeated their predecessor
+    signature: str = ""
+
+
+@dataclass(frozen=True)
+class Joined:
+    node: int
+    attempts: int = 0  # as the node remembers
+
+
+@dataclass(frozen=True)
+class Lost:
+    node: int
+    detail: str
+
+
+@dataclass(frozen=True)
+class Fence:
+    """`up` while work of an earlier attempt may be alive on that node; down once it cannot be."""
+
+    node: int
+    up: bool
+
+
+@dataclass(frozen=True)
+class Rested:
+    pass
+
+
+@dataclass(frozen=True)
+class Begun:
+    number: int
+    step: int | None
+
+
+@dataclass(frozen=True)
+class Started:
+    trainers: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Exited:
+    node: int
+    status: int
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class GraceOver:
+    pass
+
+
+@dataclass(frozen=True)
+class Cleared:
+    signature: str  # the same for failures that are alike
+    step: int | None
+
+
+Event = Joined | Lost | Fence | Rested | Begun | Started | Exited | Ending | GraceOver | Cleared
+
+
+@dataclass(frozen=True)
+class Gather:
+    backoff: float
+
+
+@dataclass(frozen=True)
+class Begin:
+    pass
+
+
+@dataclass(frozen=True)
+class Drain:
+    ending: Ending
+
+
+@dataclass(frozen=True)
+class Clear:
+    ending: Ending
+
+
+@dataclass(frozen=True)
+class Dismiss:
+    nodes: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Conclude:
+    ending: Ending
+    why_no_retry: str = ""
+
+
+Action = Gather | Begin | Drain | Clear | Dismiss | Conclude
+Decision = tuple[State, list[Action]]
+FINISHED = Ending("finished", "the job is finished", 0)
+
+
+def decide(limits: Limits, state: State, event: Event) -> Decision:
+    if state.phase is Phase.DONE:
+        return state, []
+    state, actions = _react(limits, state, event)
+    ready = len(state.present) == limits.nodes and not state.fenced and not state.resting
+    if state.phase is Phase.GATHERING and ready:
+        if state.attempts > limits.max_retries:
+            return _conclude(state, Ending("lost", "the master was lost"), _used_up(limits))
+        return replace(state, phase=Phase.STARTING, counted=False, ending=None), [*actions, Begin()]
+    return state, actions
+
+
+def _react(limits: Limits, state: State, event: Event) -> Decision:
+    match event, state.phase:
+        case Joined(node, attempts), _:
+            return replace(state, present=state.present | {node}, attempts=max(state.attempts, attempts)), []
+        case Fence(node, up), _:
+            return replace(state, fenced=state.fenced | {node} if up else state.fenced - {node}), []
+        case Rested(), _:
+            return replace(state, resting=False), []
+        case Lost(node, detail), _:
+            state = replace(state, present=state.present - {node}, leaving=state.leaving - {node})
+            if state.phase is Phase.DRAINING:
+                return _trainer_gone(state, node)
+            return _end(state, Ending("lost", detail, node=node))
+        case Begun(number, _), Phase.STARTING if number > limits.max_retries:
+            return _end(state, Ending("fatal", f"{_used_up(limits)} under this LAUNCH_ID"))
+        case Begun(number, step), Phase.STARTING:
+            return replace(state, attempts=number + 1, counted=True, step=step), []
+        case Started(trainers), Phase.STARTING:
+            state = replace(state, phase=Phase.RUNNING, trainers=trainers)
+            return (state, []) if trainers else _end(state, FINISHED)
+        case Exited(node, status, detail), Phase.RUNNING if status:
+            return _end(state, Ending("trainer", detail, status, node))
+        case Exited(node), Phase.RUNNING | Phase.DRAINING:
+            return _trainer_gone(state, node)
+        case GraceOver(), Phase.DRAINING:
+            return _clear(state)
+        case Cleared(), Phase.CLEARING:
+            return _after_attempt(limits, state, event)
+        case Ending(), _:
+            return _end(state, event)
+    return state, []
+
+
+def _trainer_gone(state: State, node: int) -> Decision:
+    state = replace(state, trainers=state.trainers - {node})
+    return (state, []) if state.trainers else _clear(replace(state, ending=state.ending or FINISHED))
+
+
+def _end(state: State, ending: Ending) -> Decision:
+    if ending.kind == "evicted" and ending.node in state.present:
+        state = replace(state, leaving=state.leaving | {ending.node})
+    if state.phase is Phase.GATHERING:
+        return _conclude(state, ending) if ending.final else _dismiss(state)
+    if state.phase in (Phase.DRAINING, Phase.CLEARING):
+        # The first ending is the cause, but a later one may rule out another attempt.
+        assert state.ending
+        return (replace(state, ending=ending) if ending.final and not state.ending.final else state), []
+    state = replace(state, ending=ending)
+    if state.phase is Phase.RUNNING and ending.kind in ("evicted", "interrupted"):
+        return replace(state, phase=Phase.DRAINING), [Drain(ending)]
+    return _clear(state)
+
+
+def _clear(state: State) -> Decision:
+    assert state.ending
+    return replace(state, phase=Phase.CLEARING, trainers=frozenset()), [Clear(state.ending)]
+
+
+def _after_attempt(limits: Limits, state: State, cleared: Cleared) -> Decision:
+    ending = state.ending
+    assert ending
+    if ending.final:
+        return _conclude(state, ending)
+    backoff = 0.0
+    if state.counted:
+        if state.attempts > limits.max_retries:
+            return _conclude(state, ending, _used_up(limits))
+        if cleared.step is not None and (state.step is None or cleared.step > state.step):
+            state = replace(state, streak=0, stalled=0, signature="")
+        if ending.kind != "evicted":
+            stalled = state.stalled + 1 if state.streak and cleared.signature == state.signature else 0
+            if 0 < limits.max_stalled_retries <= stalled:
+                why = f"{stalled} restarts in a row failed the same way with no new checkpoint (max_stalled_retries)"
+                return _conclude(state, ending, why)
+            backoff = min(LONGEST_BACKOFF, 0.25 * 2 ** min(state.streak, 16)) if state.streak else 0.0
+            state = replace(state, streak=state.streak + 1, stalled=stalled, signature=cleared.signature)
+    state, actions = _dismiss(replace(state, phase=Phase.GATHERING, resting=backoff > 0))
+    return state, [*actions, Gather(backoff)]
+
+
+def _dismiss(state: State) -> Decision:
+    actions: list[Action] = [Dismiss(state.leaving)] if state.leaving else []
+    return replace(state, present=state.present - state.leaving, leaving=frozenset()), actions
+
+
+def _conclude(state: State, ending: Ending, why_no_retry: str = "") -> Decision:
+    return replace(state, phase=Phase.DONE), [Conclude(ending, why_no_retry)]
+
+
+def _used_up(limits: Limits) -> str:
+    return f"no retries are left (max_retries={limits.max_retries})"

@@ -1,0 +1,166 @@
+"""The agent's side of a kept command."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+import launcher
+from launcher.runtime.output import NodeLog, Stream
+from launcher.runtime.tasks import in_thread
+from launcher.runtime.tree import descendants, kill_all
+
+WRAPPERS = {"bash", "sh", "dash", "zsh", "ksh", "busybox", "time"}
+PIPE_FITTINGS = {"tee", "cat", "grep", "sed", "awk", "mawk", "gawk", "ts", "tail", "logger", "sleep"}
+
+
+def own_program(module: str) -> list[str]:
+    """Runs a module's `main`. Unlike `python -m`, no file in the job root can stand in for one of ours."""
+    home = str(Path(launcher.__file__).parents[1])
+    code = f"import sys; sys.path = [*filter(None, sys.path), {home!r}]; from {module} import main; main()"
+    return [sys.executable, "-c", code]
+
+
+class Processes:
+    """All that this node has started."""
+
+    def __init__(self, cwd: Path, node_log: NodeLog, lease: float, seat: int) -> None:
+        """Every keeper holds the descriptor `seat`, so that a successor can tell when the last has gone."""
+        self.cwd, self.node_log, self.lease, self.seat = cwd, node_log, lease, seat
+        self.live: set[Service] = set()
+
+    def renew(self) -> None:
+        for service in self.live:
+            service.renew()
+
+    async def stop_all(self) -> None:
+        await asyncio.gather(*(service.stop() for service in list(self.live)))
+
+    def strays(self) -> list[psutil.Process]:
+        """What fell to us because its keeper was killed."""
+        found = descendants(os.getpid())
+        keepers = [service.keeper.pid for service in list(self.live) if not service.kept_no_more]
+        kept = {*keepers, *(process.pid for keeper in keepers for process in descendants(keeper))}
+        return [process for process in found if process.pid not in kept]
+
+
+class Service:
+    """A command with everything that it starts."""
+
+    def __init__(
+        self,
+        processes: Processes,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        stdin: int = subprocess.DEVNULL,
+        console: bool = True,
+        leased: bool = True,
+    ) -> None:
+        self.pid: int | None = None
+        self.status: int | None = None
+        self.killed: list[int] = []
+        self.kept_no_more = False
+        self._processes = processes
+        self._started, self._exited = asyncio.Event(), asyncio.Event()
+        self._control, theirs = socket.socketpair()
+        self._control.setblocking(False)
+        pipes = [os.pipe(), os.pipe()]
+        with theirs:
+            self.keeper = subprocess.Popen(
+                [*own_program("launcher.runtime.keeper"), str(theirs.fileno())],
+                stdin=stdin,
+                stdout=pipes[0][1],
+                stderr=pipes[1][1],
+                pass_fds=(theirs.fileno(), processes.seat),
+            )
+        self.streams: list[Stream] = []
+        for target, (ours, write_end) in enumerate(pipes, 1):
+            os.close(write_end)
+            self.streams.append(Stream(ours, processes.node_log, target if console else None))
+        lease = processes.lease if leased else None
+        order = {"argv": list(argv), "env": dict(env), "cwd": str(processes.cwd), "lease": lease}
+        processes.live.add(self)
+        self._following = asyncio.create_task(self._follow(json.dumps(order).encode() + b"\n"))
+
+    async def wait(self) -> int:
+        """The command's status. What it left in the background lives on until `stop`."""
+        await self._exited.wait()
+        assert self.status is not None
+        return self.status
+
+    async def stop(self) -> None:
+        """Returns once every process is gone."""
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+        await asyncio.shield(self._following)
+
+    async def flush(self, patience: float) -> None:
+        """Wait for the last of the output."""
+        await asyncio.gather(*(in_thread(stream.pump.join, patience) for stream in self.streams))
+
+    def renew(self) -> None:
+        if self.pid:
+            with contextlib.suppress(OSError):
+                self._control.send(b".")
+
+    async def ask_to_stop(self) -> None:
+        await self._started.wait()
+        if self.pid and self.status is None:
+            with contextlib.suppress(psutil.Error):
+                for process in await in_thread(_below_wrappers, psutil.Process(self.pid)):
+                    process.send_signal(signal.SIGTERM)
+
+    def last_line(self) -> str:
+        lines = [(-age, position, line) for s in self.streams for position, (age, line) in enumerate(s.tail())]
+        return max((entry for entry in lines if entry[2].strip()), default=(0, 0, ""))[2].strip()[-500:]
+
+    async def _follow(self, order: bytes) -> None:
+        loop = asyncio.get_running_loop()
+        received = b""
+        with self._control, contextlib.suppress(OSError):
+            await loop.sock_sendall(self._control, order)
+            while data := await loop.sock_recv(self._control, 1 << 16):
+                *lines, received = (received + data).split(b"\n")
+                for news in map(json.loads, lines):
+                    self.pid = news.get("pid", self.pid)
+                    self.status = news.get("status", self.status)
+                    self.killed = news.get("killed", [])
+                    self._started.set()
+                    if self.status is not None:
+                        self._exited.set()
+        abnormal = await in_thread(self.keeper.wait)
+        self.kept_no_more = True
+        if abnormal:
+            await in_thread(kill_all, self._processes.strays)
+        self._processes.live.discard(self)
+        if self.status is None:
+            self.status = 128 + signal.SIGKILL
+        self._started.set()
+        self._exited.set()
+
+
+def describe_exit(status: int) -> str:
+    if status - 128 in signal.Signals._value2member_map_:
+        return f"exited with status {status} ({signal.Signals(status - 128).name})"
+    return f"exited with status {status}"
+
+
+def _below_wrappers(process: psutil.Process) -> list[psutil.Process]:
+    """The programs that a shell line is there to run: not the shell, its `tee`, or their own children."""
+    try:
+        name = Path(process.exe()).name
+        if name not in WRAPPERS:
+            return [process]
+        children = [child for child in process.children() if child.name() not in PIPE_FITTINGS]
+    except psutil.Error:
+        return []
+    return [found for child in children for found in _below_wrappers(child)] or [process]

@@ -1,0 +1,177 @@
+"""The process that starts this node's Ray and, on the master, empties it between attempts.
+
+It imports Ray while the cluster is still forming, then answers one JSON request a line on the socket that is its stdin.
+"""
+
+import functools
+import json
+import os
+import platform
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import click
+import ray
+from ray._private.node import Node
+from ray.scripts.scripts import start as ray_start
+
+HEAD_ONLY = ("port", "include_dashboard", "system_config", "redis_shard_ports")
+GCS_PATIENCE = 5.0
+
+
+class Starter:
+    def __init__(self) -> None:
+        self.node: Any = None
+        self.start_api_server: Callable[[], None] | None = None
+
+    def versions(self) -> dict[str, str]:
+        return {"Ray": ray.__version__, "Python": platform.python_version()}
+
+    def start(self, flags: list[str], env: dict[str, str], resources: dict[str, int]) -> dict[str, object]:
+        """`ray start`, less the Client server, and for now the dashboard, which would keep every other node waiting."""
+        os.environ.clear()
+        os.environ.update(env)
+        context = ray_start.make_context("ray start", flags)
+        options = context.params
+        options["resources"] = json.dumps(resources | json.loads(options["resources"] or "{}"))
+        options["block"] = False
+        if not options["head"]:
+            options.update(dict.fromkeys(HEAD_ONLY))
+        start_api_server, start_ray_processes = Node.start_api_server, Node.start_ray_processes
+
+        def defer(node: Any, *args: object, **keywords: object) -> None:
+            if options["include_dashboard"]:
+                self.start_api_server = functools.partial(start_api_server, node, *args, **keywords)
+
+        def remember(node: Any) -> None:
+            self.node = node
+            start_ray_processes(node)
+
+        Node.start_api_server, Node.start_ray_processes = defer, remember
+        if options["ray_client_server_port"] is None:
+            Node.start_ray_client_server = lambda node: None
+        with context:
+            ray_start.invoke(context)
+        for name in ("gcs_server", "raylet"):
+            for info in self.node.all_processes.get(name, ()):
+                threading.Thread(target=_exit_with, args=(name, info.process), daemon=True).start()
+        return {"daemons": self._daemons(), "logs": self.node.get_logs_dir_path()}
+
+    def dashboard(self) -> dict[str, int]:
+        """The dashboard asks cloud metadata addresses where it runs, unless its HOME holds a cluster's config."""
+        if self.start_api_server:
+            home = Path(self.node.get_session_dir_path(), "dashboard-home")
+            home.mkdir(exist_ok=True)
+            (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+            with mock.patch.dict(os.environ, HOME=str(home)):
+                self.start_api_server()
+        return self._daemons()
+
+    def purge(self) -> None:
+        """Remove every actor and placement group, detached ones too, so that Ray brings none back."""
+        from ray.core.generated import gcs_service_pb2 as requests
+
+        def emptied() -> bool:
+            actors, groups = self._live_actors(), self._live_groups()
+            for actor in actors:
+                kill = requests.KillActorViaGcsRequest(actor_id=actor, force_kill=True, no_restart=True)
+                self._gcs("ActorInfo", "KillActorViaGcs", kill)
+            for group in groups:
+                remove = requests.RemovePlacementGroupRequest(placement_group_id=group)
+                self._gcs("PlacementGroupInfo", "RemovePlacementGroup", remove)
+            return not actors and not groups
+
+        _until(emptied, "actors or placement groups remain")
+
+    def confirm(self, nodes: int) -> None:
+        """That all nodes are alive and idle."""
+        from ray.core.generated import gcs_service_pb2 as requests
+
+        def idle() -> bool:
+            total = self._gcs("NodeResourceInfo", "GetAllTotalResources", requests.GetAllTotalResourcesRequest())
+            free = self._gcs("NodeResourceInfo", "GetAllAvailableResources", requests.GetAllAvailableResourcesRequest())
+            available = {node.node_id: dict(node.resources_available) for node in free.resources_list}
+            return len(total.resources_list) >= nodes and all(
+                available.get(node.node_id, {}).get(name, 0) >= amount
+                for node in total.resources_list
+                for name, amount in node.resources_total.items()
+                if name != "object_store_memory"
+            )
+
+        _until(lambda: idle() and not self._live_actors() and not self._live_groups(), "resources are still held")
+
+    def _daemons(self) -> dict[str, int]:
+        return {name: infos[0].process.pid for name, infos in self.node.all_processes.items()}
+
+    def _live_actors(self) -> list[bytes]:
+        from ray.core.generated import gcs_pb2, gcs_service_pb2
+
+        request = gcs_service_pb2.GetAllActorInfoRequest
+        return [
+            actor.actor_id
+            for name, state in gcs_pb2.ActorTableData.ActorState.items()
+            if name != "DEAD"
+            for actor in self._gcs("ActorInfo", "GetAllActorInfo", request(filters={"state": state})).actor_table_data
+        ]
+
+    def _live_groups(self) -> list[bytes]:
+        from ray.core.generated import gcs_service_pb2
+
+        reply = self._gcs("PlacementGroupInfo", "GetAllPlacementGroup", gcs_service_pb2.GetAllPlacementGroupRequest())
+        return [group.placement_group_id for group in reply.placement_group_table_data if group.state != group.REMOVED]
+
+    @functools.cached_property
+    def _channel(self) -> Any:
+        from ray._private.gcs_utils import create_gcs_channel
+
+        return create_gcs_channel(self.node.gcs_address)
+
+    def _gcs(self, service: str, method: str, request: object) -> Any:
+        """Straight to the head, since joining as a driver takes longer than the rest of a restart."""
+        from ray.core.generated import gcs_service_pb2_grpc
+
+        stub = getattr(gcs_service_pb2_grpc, f"{service}GcsServiceStub")(self._channel)
+        reply = getattr(stub, method)(
+            request, timeout=GCS_PATIENCE, metadata=[("ray_cluster_id", self.node.cluster_id.hex())]
+        )
+        if reply.status.code and method.startswith("Get"):
+            raise RuntimeError(reply.status.message)
+        return reply
+
+
+def _until(condition: Callable[[], bool], complaint: str) -> None:
+    deadline = time.monotonic() + GCS_PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(complaint)
+        time.sleep(0.01)
+
+
+def _exit_with(name: str, process: Any) -> None:
+    code = process.wait()
+    print(f"{name} " + (f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"), flush=True)
+    os._exit(1)
+
+
+def main() -> None:
+    channel = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    starter = Starter()
+    for line in channel.makefile("rb"):
+        request = json.loads(line)
+        try:
+            reply = {"result": getattr(starter, request.pop("op"))(**request)}
+        except (click.UsageError, json.JSONDecodeError) as error:
+            reply = {"usage": error.format_message() if isinstance(error, click.UsageError) else str(error)}
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            reply = {"error": f"{type(error).__name__}: {error}"}
+        sys.stdout.flush()
+        channel.sendall(json.dumps(reply).encode() + b"\n")

@@ -1,0 +1,46 @@
+"""What the coordinator and its agents must agree on."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+from launcher.cluster import Cluster
+from launcher.settings import KEYS, Settings
+
+# These may differ between nodes, or hold paths that do.
+OWN_KEYS = {
+    "hosts",
+    "master_train_index",
+    "cards_per_node",
+    "checkpoint_dir",
+    "run_dir",
+    "env_scripts",
+    "setup_cmd",
+    "ray_args",
+    "join_timeout",
+}
+
+
+def fingerprint(
+    settings: Settings, cluster: Cluster, trainer_args: Sequence[str], environ: Mapping[str, str]
+) -> dict[str, str]:
+    terms = {key: getattr(settings, key) for key in KEYS if key not in OWN_KEYS} | {
+        "the list of hosts": [node.host.lower() for node in cluster.nodes],
+        "the masters": (cluster.master_index, cluster.infer_master_index),
+        "the arguments after --": list(trainer_args),
+        "LAUNCH_ID": given_launch_id(environ),
+    }
+    return {name: hashlib.sha256(ascii(value).encode()).hexdigest()[:12] for name, value in terms.items()}
+
+
+def given_launch_id(environ: Mapping[str, str]) -> str | None:
+    slurm = environ.get("SLURM_JOB_ID")
+    return environ.get("LAUNCH_ID") or (f"slurm-{slurm}" if slurm else None)
+
+
+def heartbeat(settings: Settings) -> float:
+    return min(5.0, settings.node_timeout / 6)
+
+
+def fence(settings: Settings) -> float:
+    """How long after its last message a node must have killed its work, even if its agent froze."""
+    return settings.node_timeout + heartbeat(settings) + 1
