@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     problems = [replace(one, fatal=False) if one.missing else one for one in find_problems(job, cluster, members)]
     if not devices.count and settings.cards_per_node is None and (job.infer or job.recipe.engine):
         problems.append(Problem("this machine has no cards, so none are checked; add --set cards_per_node=8", False))
-    plan = plan_attempt(job, cluster, members, Attempt(0, _resume(job), settings.run_dir / "attempt-0"))
+    plan = plan_attempt(job, cluster, members, Attempt(0, _resume(job), settings.run_dir / "attempts" / "next"))
     view = {
         "this_node": cluster.this_index,
         "source": cluster.source,

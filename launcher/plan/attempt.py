@@ -66,11 +66,13 @@ def plan_attempt(job: Job, cluster: Cluster, members: Sequence[Member], attempt:
         argv = (sys.executable, "-m", "launcher", "preprocess", "--config", str(job.preprocess_config))
         plan.nodes[cluster.master_index].commands["preprocess"] = Command(argv)
     if job.has_trainer:
-        _add_trainer(plan, job, cluster, changes, attempt.folder)
+        _add_trainer(plan, job, cluster, changes, step, attempt.folder)
     return plan
 
 
-def _add_trainer(plan: Plan, job: Job, cluster: Cluster, changes: Mapping[Keys, Any], folder: Path) -> None:
+def _add_trainer(
+    plan: Plan, job: Job, cluster: Cluster, changes: Mapping[Keys, Any], step: Step | None, folder: Path
+) -> None:
     config, copy = job.recipe.config, None
     if config.document and config.file:
         copy = folder / f"{config.file.stem}.yaml"
@@ -79,7 +81,9 @@ def _add_trainer(plan: Plan, job: Job, cluster: Cluster, changes: Mapping[Keys, 
         _add_copy(plan, document, folder / f"{name}.yaml", edits)
     for keys, value in job.trainer.overrides(changes).items():
         plan.changes.append(f"command line: {dotted(keys)} = {render(value)}")
-    argv = job.trainer.argv(copy, changes)
+    if arguments := job.recipe.resume_arguments(step):
+        plan.changes.append(f"command line: {' '.join(arguments)}")
+    argv = job.trainer.argv(copy, changes, step)
     if job.trainer.own_script:
         command = Command(argv, {"VC_TASK_HOSTS": ",".join(node.address for node in cluster.nodes)})
         nodes = cluster.nodes

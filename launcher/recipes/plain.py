@@ -1,6 +1,7 @@
 """Any trainer. The recipes for particular ones build on this."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from launcher.recipes.model import Problem, Step
 from launcher.recipes.train_config import TrainConfig, is_hub_name
 from launcher.yaml_edit import Keys, escape
+
+RESUME_FLAG = "--resume_from_checkpoint"
 
 
 class Recipe:
@@ -51,6 +54,11 @@ class Recipe:
         wanted = {self.save_key: folder, ("resume_from_checkpoint",): resume and resume.path}
         present = self.config.data
         return {keys: escape(str(path)) for keys, path in wanted.items() if path and keys[0] in present}
+
+    def resume_arguments(self, resume: Step | None) -> list[str]:
+        """A fixed --resume_from_checkpoint would take every restart back to the same old step."""
+        fixed = re.search(r"checkpoint-\d+/?$", self.config.flag(RESUME_FLAG) or "")
+        return [RESUME_FLAG, str(resume.path)] if resume and fixed else []
 
     def problems(self, cards: Sequence[int]) -> Iterator[Problem]:
         """`cards` counts each train node's. They are all 0 on hosts with only CPUs."""

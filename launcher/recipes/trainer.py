@@ -10,7 +10,7 @@ from typing import Any
 
 from launcher.errors import ConfigError
 from launcher.recipes import aura, hydra, mindspeed, shell, verl
-from launcher.recipes.model import Problem
+from launcher.recipes.model import Problem, Step
 from launcher.recipes.plain import Recipe
 from launcher.recipes.train_config import TrainConfig
 from launcher.settings import Settings
@@ -35,7 +35,7 @@ class Trainer:
     def exists(self) -> bool:
         return bool(self.line or self.program or self.arguments)
 
-    def argv(self, copy: Path | None, changes: Mapping[Keys, Any]) -> tuple[str, ...]:
+    def argv(self, copy: Path | None, changes: Mapping[Keys, Any], resume: Step | None) -> tuple[str, ...]:
         """`copy` is the train YAML with `changes` made."""
         original = self.recipe.config.file
         flags = hydra.config_flags(copy, original) if self.built_in and copy and original else []
@@ -43,7 +43,7 @@ class Trainer:
             hydra.override(keys, value, exists=self.recipe.engine == "verl" and "trainer" in keys)
             for keys, value in self.overrides(changes).items()
         ]
-        arguments = (*flags, *self.arguments, *overrides)
+        arguments = (*flags, *self.arguments, *overrides, *self.recipe.resume_arguments(resume))
         return shell.bash(self.line, arguments) if self.line else (*self.program, *arguments)
 
     def overrides(self, changes: Mapping[Keys, Any]) -> dict[Keys, Any]:

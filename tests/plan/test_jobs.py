@@ -45,6 +45,13 @@ def test_attempt_variables_tell_a_fresh_start_from_a_restart_and_a_resume(tmp_pa
     assert {plan.nodes[0].commands["train"].argv for plan in plans} == {("bash", "-c", "true")}
 
 
+def test_a_fixed_checkpoint_argument_gives_way_to_the_jobs_own_progress(tmp_path):
+    site = Site(tmp_path, train_cmd="echo --output_dir out --resume_from_checkpoint old/checkpoint-5")
+    assert site.run(site.plan()).stdout.endswith(" old/checkpoint-5\n")
+    resumed = site.run(site.plan(9, name="checkpoint-{}"))
+    assert resumed.stdout.endswith(f" --resume_from_checkpoint {tmp_path}/out/checkpoint-9\n")
+
+
 def test_the_trainer_runs_on_the_master_or_on_all_train_nodes(tmp_path):
     def runners(**options):
         plan = Site(tmp_path, nodes=3, args=["run", "a b"], master_train_index=1, **options).plan()

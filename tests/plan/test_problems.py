@@ -1,6 +1,11 @@
 import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
-from tests.plan.jobs import MSRL, VERL, Site, example, write
+from launcher.errors import ConfigError
+from launcher.yaml_edit import leaves, lookup
+from tests.plan.jobs import CONFIGS, MSRL, VERL, Site, example, write
 
 
 @pytest.mark.parametrize("cards", [0, 8])
@@ -79,3 +84,24 @@ def test_doubts_only_warn(tmp_path, options, message):
     (warning,) = site.problems(fatal=False)
     assert message in warning
     assert site.problems() == []
+
+
+ODD = [None, 0, -1, 1.5, True, "", "${", "${a}", "${verl_conf}", "???", "a/\0", "~x/y", [], [None], {}, {"a": {1: 2}}]
+
+
+@given(st.sampled_from(["verl_separated", "mindspeed_rl"]), st.booleans(), st.sampled_from(ODD), st.data())
+def test_any_odd_value_gives_a_plan_or_a_clear_refusal(tmp_path_factory, name, in_train, odd, data):
+    train = yaml.safe_load((CONFIGS / f"train/{name}.yaml").read_text())
+    infer = yaml.safe_load((CONFIGS / "infer/vllm_prefill_decode.yaml").read_text())
+    spoilt = train if in_train else infer
+    places = {keys[:length]: None for keys, _ in leaves(spoilt) for length in range(1, len(keys) + 1)}
+    *parents, key = data.draw(st.sampled_from(list(places)))
+    lookup(spoilt, parents)[key] = odd
+    try:
+        site = Site(tmp_path_factory.getbasetemp() / "odd", nodes=4, master_train_index=2, train=train, infer=infer)
+    except ConfigError as error:
+        assert ".yaml" in str(error)
+        return
+    assert all(path.is_absolute() for path in site.job.spared)
+    if not site.problems():
+        assert "train" in site.plan(3 if site.job.checkpoint_dir else None).nodes[2].commands

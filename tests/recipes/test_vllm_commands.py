@@ -1,6 +1,6 @@
 import itertools
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -133,6 +133,8 @@ def test_only_visible_cards_are_used_and_gpus_get_their_own_variable(tmp_path):
     site = Site(tmp_path, nodes=2, infer={"tensor_parallel_size": 2})
     site.members = [Member(Devices("none", visible=(3, 5, 6)))] * 2
     assert servers(site)[0].env["CUDA_VISIBLE_DEVICES"] == "3,5"
+    site.members = [Member(replace(Devices.assumed(8), visible=()))] * 2
+    assert "at most 0 card(s)" in site.problems()[0]
 
 
 def test_ipv6_addresses_are_bracketed_in_urls(tmp_path):

@@ -99,4 +99,4 @@ def _offered(settings: Settings, config: InferConfig, cluster: Cluster, devices:
     """A host with only CPUs is taken to have whatever the instances need."""
     ranks = -(-(config.prefills + config.decodes) * config.dp // len(cluster.infer_nodes))
     assumed = settings.cards_per_node or max(USUAL_CARDS, min(ranks * config.tp, 1024))
-    return (devices.visible or tuple(range(assumed)))[: config.cards_per_node]
+    return (devices.visible if devices.visible or devices.chips else tuple(range(assumed)))[: config.cards_per_node]
