@@ -65,7 +65,8 @@ class Job:
         if self.settings.max_retries is not None:
             return self.settings.max_retries
         # With no checkpoint to go back to, a restart would silently train from step 0.
-        return DEFAULT_MAX_RETRIES if self.checkpoint_dir or self.trainer.own_script else 0
+        is_users_command = self.has_trainer and not (self.trainer.built_in or self.trainer.own_script)
+        return 0 if is_users_command and not self.checkpoint_dir else DEFAULT_MAX_RETRIES
 
     @property
     def uses_ray(self) -> bool:

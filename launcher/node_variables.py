@@ -12,13 +12,13 @@ from launcher.plan import node_environment
 
 @dataclass(frozen=True)
 class NodeVariables:
-    common: dict[str, str]  # for every command
-    training: dict[str, str]  # the recipe's further ones, for Ray and the trainer
+    common: dict[str, str]  # for every job
+    recipe: dict[str, str]  # what this job's recipe adds
     train_cards: int
 
 
 def node_variables(job: Job, cluster: Cluster, devices: Devices, environ: Mapping[str, str]) -> NodeVariables:
-    training, cards = node_environment(job, cluster, cluster.this.index, devices, environ)
+    recipe, cards = node_environment(job, cluster, cluster.this.index, devices, environ)
     common = (
         variables.job_variables(job.settings, job.max_retries)
         | variables.place_variables(job.settings, cluster, card_type=devices.card_type, train_cards=len(cards))
@@ -28,4 +28,4 @@ def node_variables(job: Job, cluster: Cluster, devices: Devices, environ: Mappin
         common["ASCEND_RT_VISIBLE_DEVICES"] = ",".join(map(str, devices.visible))  # CANN wants them ascending
     if not job.uses_ray:
         del common["RAY_ADDRESS"]  # a trainer's own ray.init() would wait for a head that never comes
-    return NodeVariables(common, training, len(cards))
+    return NodeVariables(common, recipe, len(cards))

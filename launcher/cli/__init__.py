@@ -6,6 +6,7 @@ Whatever follows `--` reaches it untouched, as `args.rest`.
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -46,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(words)
     args.rest = rest
     log.configure()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         status: int = command.run(args)
         sys.stdout.flush()

@@ -1,6 +1,7 @@
 """The main job."""
 
 import argparse
+import os
 import sys
 
 from launcher.cli.options import add_job_options, read_job_options
@@ -39,4 +40,5 @@ def run(args: argparse.Namespace) -> int:
     from launcher.runtime.launch import launch
 
     flags = Intent("", fresh=args.fresh, resume=args.resume, resume_from=args.resume_from)
-    return launch(settings, environ, args.rest, flags)
+    # A plain exit would flush the console, and change the status if that is closed.
+    os._exit(launch(settings, environ, args.rest, flags))

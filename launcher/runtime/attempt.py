@@ -192,8 +192,9 @@ class Attempt:
             raise Setback(peer, f"`{name}` {describe_exit(await exited)}")
 
         self.tasks.spawn(supervise(self._run(peer, name)))
-        if url := self._commands(peer)[name].ready_url:
-            await peer.link.call("await_ready", name=name, url=url)
+        command = self._commands(peer)[name]
+        if command.ready_url or name == "proxy":
+            await peer.link.call("await_ready", name=name, url=command.ready_url, port=self.settings.proxy_port)
 
     async def _run_to_end(self, name: str) -> None:
         async def run(peer: Peer) -> None:

@@ -3,9 +3,10 @@
 import contextlib
 import os
 import signal
+import sys
 import threading
 
-from launcher.runtime.tree import become_subreaper, kill_descendants, shell_status
+from launcher.runtime.tree import become_subreaper, kill_descendants, own_program, shell_status
 
 # A process stuck in a driver cannot be killed, and must not hold the node for ever.
 PATIENCE = 60.0
@@ -50,6 +51,10 @@ def _guard(child: int, signals: list[signal.Signals]) -> None:
 
 
 def _follow_guard(pipe: int) -> None:
-    """Exit at once and say nothing, as the guard did. Each keeper then ends its own tree."""
+    """Becoming another program stops all that the agent was doing, and keeps its descendants."""
     os.read(pipe, 1)
-    os._exit(128 + signal.SIGKILL)
+    os.execv(sys.executable, own_program(__name__))
+
+
+def main() -> None:
+    kill_descendants(PATIENCE)

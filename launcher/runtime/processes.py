@@ -7,26 +7,17 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
 
-import launcher
 from launcher.runtime.output import NodeLog, Stream
 from launcher.runtime.tasks import in_thread
-from launcher.runtime.tree import descendants, kill_all
+from launcher.runtime.tree import descendants, kill_all, own_program
 
 WRAPPERS = {"bash", "sh", "dash", "zsh", "ksh", "busybox", "time"}
 PIPE_FITTINGS = {"tee", "cat", "grep", "sed", "awk", "mawk", "gawk", "ts", "tail", "logger", "sleep"}
-
-
-def own_program(module: str) -> list[str]:
-    """Runs a module's `main`. Unlike `python -m`, no file in the job root can stand in for one of ours."""
-    home = str(Path(launcher.__file__).parents[1])
-    code = f"import sys; sys.path = [*filter(None, sys.path), {home!r}]; from {module} import main; main()"
-    return [sys.executable, "-c", code]
 
 
 class Processes:

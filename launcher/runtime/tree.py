@@ -4,14 +4,24 @@ import contextlib
 import ctypes
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
+
+import launcher
 
 if TYPE_CHECKING:
     from psutil import Process
 
 PR_SET_CHILD_SUBREAPER = 36
+
+
+def own_program(module: str) -> list[str]:
+    """Runs a module's `main`. Unlike `python -m`, no file in the job root can stand in for one of ours."""
+    home = os.path.dirname(launcher.__path__[0])
+    code = f"import sys; sys.path = [*filter(None, sys.path), {home!r}]; from {module} import main; main()"
+    return [sys.executable, "-c", code]
 
 
 def become_subreaper() -> None:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import http.client
 import shutil
+import socket
 import time
 import urllib.request
 from collections.abc import Mapping
@@ -30,7 +31,7 @@ from launcher.runtime.tree import descendants
 
 SMALL_SHM = 1 << 30
 LAST_WORDS = 2.0
-READY_PAUSE = 0.1
+READY_PAUSE = 0.05
 
 
 class Work:
@@ -89,7 +90,7 @@ class Work:
                 ports.require_free(self.settings.dashboard_port, "dashboard_port")
         argv = flags.start_flags(self.settings, self.cluster, temp_dir, guarded=self._guarded)
         npus = self._variables.train_cards if self.devices.chips else 0
-        return await _trouble(self.ray.start(argv, self._environment(training=True), npus, temp_dir))
+        return await _trouble(self.ray.start(argv, self._environment(), npus, temp_dir))
 
     async def start_dashboard(self) -> str | None:
         assert self.ray
@@ -103,21 +104,22 @@ class Work:
         """Answers when the command exits."""
         for port in command["ports"]:
             ports.require_free(port, f"for `{name}`")
-        training = name in ("train", "preprocess")
-        env = command["defaults"] | self._environment(training=training) | self._attempt_variables
-        if training and self.job.uses_ray:
+        env = command["defaults"] | self._environment() | self._attempt_variables
+        if name in ("train", "preprocess") and self.job.uses_ray:
             env |= job_variables(self._attempt_variables, env)
         env = {key: value for key, value in (env | command["env"]).items() if key not in command["unset"]}
         service = self.services[name] = Service(self.processes, command["argv"], env)
         return await service.wait()
 
-    async def await_ready(self, name: str, url: str) -> None:
-        """Only our own server counts: one that was refused its port, or has exited, is never ready."""
-        service = self.services.get(name)
-        while not (service and service.status is None and await in_thread(_answers, url)):
-            if self.services.get(name) is not service or not service:
-                raise LaunchError(f"`{name}` was stopped before it was ready")
+    async def await_ready(self, name: str, url: str | None, port: int) -> None:
+        """Until the command answers `url` or, where we know none, listens on `port`."""
+        service, address = self.services.get(name), self.cluster.this.address
+        while service and self.services.get(name) is service:
+            ready = await in_thread(_answers, url) if url else await in_thread(_accepts, address, port)
+            if ready and service.status is None:
+                return
             await asyncio.sleep(READY_PAUSE)
+        raise LaunchError(f"`{name}` was stopped before it was ready")
 
     async def signal_trainer(self) -> None:
         if trainer := self.services.get("train"):
@@ -167,8 +169,8 @@ class Work:
         if preload:
             self.preload()
 
-    def _environment(self, *, training: bool) -> dict[str, str]:
-        return self.environ | self._variables.common | (self._variables.training if training else {})
+    def _environment(self) -> dict[str, str]:
+        return self.environ | self._variables.common | self._variables.recipe
 
     async def _wait_for_devices(self) -> None:
         """A node that has had its chips waits to have them all back, and rid of the last attempt's processes."""
@@ -200,7 +202,7 @@ class Work:
             return
         # Not leased: it runs once, and what it leaves running belongs to no attempt.
         argv = ["bash", "-c", self.settings.setup_cmd]
-        self._setup = self._setup or Service(self.processes, argv, self._environment(training=False), leased=False)
+        self._setup = self._setup or Service(self.processes, argv, self._environment(), leased=False)
         if status := await self._setup.wait():
             await self._setup.flush(0.5)
             raise LaunchError(f"setup_cmd {describe_exit(status)}: {self._setup.last_line() or 'no output'}")
@@ -241,3 +243,9 @@ def _answers(url: str) -> bool:
             return bool(response.status == 200)
     except (OSError, http.client.HTTPException):
         return False
+
+
+def _accepts(address: str, port: int) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection((address, port), timeout=5):
+        return True
+    return False

@@ -13,6 +13,7 @@ from launcher.log import logger
 from launcher.settings.keys import Settings
 
 THIRD_PARTIES = ("RLLM", "VLLM", "VLLM_ASCEND", "MINDSPEED_RL", "MEGATRON", "MINDSPEED", "MINDSPEED_LLM")
+CANN_SCRIPTS = [Path("/usr/local/Ascend", part, "set_env.sh") for part in ("ascend-toolkit", "nnal/atb")]
 SHELL_BOOKKEEPING = ("_", "SHLVL", "PWD", "OLDPWD")
 
 # The scripts see no arguments, and what they print goes to stderr.
@@ -33,9 +34,11 @@ def with_env_files(settings: Settings, inherited: Mapping[str, str]) -> dict[str
 
 
 def with_env_scripts(settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
-    if not settings.env_scripts:
-        return dict(environ)
     scripts = [settings.root / Path(name).expanduser() for name in settings.env_scripts]
+    if not scripts and Path(settings.monitor_cmd).name.startswith("start_rl_with_"):
+        scripts = [script for script in CANN_SCRIPTS if script.is_file()]  # as the scripts of that name did
+    if not scripts:
+        return dict(environ)
     for script in scripts:
         if not script.is_file():
             raise ConfigError(f"env_scripts names {script}, which is not a file")
@@ -52,7 +55,7 @@ def with_env_scripts(settings: Settings, environ: Mapping[str, str]) -> dict[str
     except subprocess.TimeoutExpired:
         raise ConfigError("env_scripts did not finish within join_timeout") from None
     if "\0" not in result.stdout:
-        culprit = result.stdout.strip() or " or ".join(settings.env_scripts)
+        culprit = result.stdout.strip() or " or ".join(map(str, scripts))
         raise ConfigError(f"env_scripts: {culprit} failed or called exit; it must end well when sourced")
     pairs = (entry.partition("=") for entry in result.stdout.split("\0") if entry)
     return {name: value for name, _, value in pairs if name not in SHELL_BOOKKEEPING}

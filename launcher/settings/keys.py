@@ -58,7 +58,12 @@ class Settings:
     infer_cmd: str = shell_line("replaces the `vllm serve` line", unset="the recipe's")
     proxy_cmd: str = shell_line("replaces the proxy in front of the servers", unset="the recipe's")
     setup_cmd: str = shell_line("runs once on each node, before Ray starts")
-    env_scripts: tuple[str, ...] = key("", values.names, "scripts to source for their variables, separated by commas")
+    env_scripts: tuple[str, ...] = key(
+        "",
+        values.names,
+        "scripts to source for their variables, separated by commas",
+        unset="CANN's `set_env.sh`, for a built-in recipe",
+    )
     hosts: str = key(
         "", str, "a file, or hosts separated by commas; `localhost` is one machine", unset="`configs/hosts.conf`"
     )

@@ -15,10 +15,10 @@ import psutil
 
 from launcher.errors import ConfigError
 from launcher.log import logger
-from launcher.runtime.processes import Processes, Service, own_program
+from launcher.runtime.processes import Processes, Service
 from launcher.runtime.ray import flags
 from launcher.runtime.tasks import in_thread
-from launcher.runtime.tree import descendants, kill_all
+from launcher.runtime.tree import descendants, kill_all, own_program
 
 LOG_TAIL_BYTES = 1 << 16
 MOST_LOGS = 256

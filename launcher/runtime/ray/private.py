@@ -1,6 +1,7 @@
 """The process that starts this node's Ray and, on the master, empties it between attempts.
 
 It imports Ray while the cluster is still forming, then answers one JSON request a line on the socket that is its stdin.
+Ray's command line takes twice the memory of Ray itself, so a child does the starting and then exits.
 """
 
 import functools
@@ -13,34 +14,54 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import click
 import ray
-from ray._private.node import Node
-from ray.scripts.scripts import start as ray_start
+
+from launcher.runtime.tree import become_subreaper
 
 HEAD_ONLY = ("port", "include_dashboard", "system_config", "redis_shard_ports")
+VITAL = ("gcs_server", "raylet")
 GCS_PATIENCE = 5.0
 
 
+class Misused(Exception):
+    pass
+
+
+def versions() -> dict[str, str]:
+    return {"Ray": ray.__version__, "Python": platform.python_version()}
+
+
 class Starter:
+    versions = staticmethod(versions)
+
     def __init__(self) -> None:
+        from ray.scripts.scripts import start
+
+        self.command = start
         self.node: Any = None
         self.start_api_server: Callable[[], None] | None = None
-
-    def versions(self) -> dict[str, str]:
-        return {"Ray": ray.__version__, "Python": platform.python_version()}
+        self.done = False
 
     def start(self, flags: list[str], env: dict[str, str], resources: dict[str, int]) -> dict[str, object]:
         """`ray start`, less the Client server, and for now the dashboard, which would keep every other node waiting."""
+        import click
+        from ray._private import services
+        from ray._private.node import Node
+
         os.environ.clear()
         os.environ.update(env)
-        context = ray_start.make_context("ray start", flags)
-        options = context.params
-        options["resources"] = json.dumps(resources | json.loads(options["resources"] or "{}"))
+        try:
+            context = self.command.make_context("ray start", flags)
+            options = context.params
+            options["resources"] = json.dumps(resources | json.loads(options["resources"] or "{}"))
+        except click.UsageError as error:
+            raise Misused(error.format_message()) from None
+        except (ValueError, TypeError):
+            raise Misused("--resources must be a JSON object, in single quotes") from None
         options["block"] = False
         if not options["head"]:
             options.update(dict.fromkeys(HEAD_ONLY))
@@ -54,25 +75,43 @@ class Starter:
             self.node = node
             start_ray_processes(node)
 
+        def start_process(command: list[str], kind: str, *args: object, **keywords: object) -> Any:
+            if kind == "raylet":
+                # Not told this port, a raylet waits for its dashboard agent to start, and aborts after 15 s.
+                name = "dashboard_agent_listen_port"
+                command = [*command, f"--undefok={name}", f"--{name}={options[name]}"]
+            return start_ray_process(command, kind, *args, **keywords)
+
         Node.start_api_server, Node.start_ray_processes = defer, remember
+        start_ray_process, services.start_ray_process = services.start_ray_process, start_process
         if options["ray_client_server_port"] is None:
             Node.start_ray_client_server = lambda node: None
         with context:
-            ray_start.invoke(context)
-        for name in ("gcs_server", "raylet"):
-            for info in self.node.all_processes.get(name, ()):
-                threading.Thread(target=_exit_with, args=(name, info.process), daemon=True).start()
-        return {"daemons": self._daemons(), "logs": self.node.get_logs_dir_path()}
+            self.command.invoke(context)
+        self.done = not options["head"]
+        return {"daemons": self.daemons(), "logs": self.node.get_logs_dir_path()}
 
     def dashboard(self) -> dict[str, int]:
         """The dashboard asks cloud metadata addresses where it runs, unless its HOME holds a cluster's config."""
+        home = Path(self.node.get_session_dir_path(), "dashboard-home")
+        home.mkdir(exist_ok=True)
+        (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+        os.environ["HOME"] = str(home)  # the raylet, which hands its own to the actors, is already running
         if self.start_api_server:
-            home = Path(self.node.get_session_dir_path(), "dashboard-home")
-            home.mkdir(exist_ok=True)
-            (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-            with mock.patch.dict(os.environ, HOME=str(home)):
-                self.start_api_server()
-        return self._daemons()
+            self.start_api_server()
+        self.done = True
+        return self.daemons()
+
+    def daemons(self) -> dict[str, int]:
+        return {name: infos[0].process.pid for name, infos in self.node.all_processes.items()}
+
+
+@dataclass
+class Janitor:
+    gcs_address: str
+    cluster_id: str
+    versions = staticmethod(versions)
+    done = False
 
     def purge(self) -> None:
         """Remove every actor and placement group, detached ones too, so that Ray brings none back."""
@@ -107,9 +146,6 @@ class Starter:
 
         _until(lambda: idle() and not self._live_actors() and not self._live_groups(), "resources are still held")
 
-    def _daemons(self) -> dict[str, int]:
-        return {name: infos[0].process.pid for name, infos in self.node.all_processes.items()}
-
     def _live_actors(self) -> list[bytes]:
         from ray.core.generated import gcs_pb2, gcs_service_pb2
 
@@ -131,16 +167,14 @@ class Starter:
     def _channel(self) -> Any:
         from ray._private.gcs_utils import create_gcs_channel
 
-        return create_gcs_channel(self.node.gcs_address)
+        return create_gcs_channel(self.gcs_address)
 
     def _gcs(self, service: str, method: str, request: object) -> Any:
         """Straight to the head, since joining as a driver takes longer than the rest of a restart."""
         from ray.core.generated import gcs_service_pb2_grpc
 
         stub = getattr(gcs_service_pb2_grpc, f"{service}GcsServiceStub")(self._channel)
-        reply = getattr(stub, method)(
-            request, timeout=GCS_PATIENCE, metadata=[("ray_cluster_id", self.node.cluster_id.hex())]
-        )
+        reply = getattr(stub, method)(request, timeout=GCS_PATIENCE, metadata=[("ray_cluster_id", self.cluster_id)])
         if reply.status.code and method.startswith("Get"):
             raise RuntimeError(reply.status.message)
         return reply
@@ -154,24 +188,48 @@ def _until(condition: Callable[[], bool], complaint: str) -> None:
         time.sleep(0.01)
 
 
-def _exit_with(name: str, process: Any) -> None:
-    code = process.wait()
-    print(f"{name} " + (f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"), flush=True)
+def _serve(channel: socket.socket, server: Starter | Janitor) -> None:
+    """The agent sends no request until the last is answered, so neither server reads the other's."""
+    for line in channel.makefile("rb"):
+        request = json.loads(line)
+        try:
+            reply = {"result": getattr(server, request.pop("op"))(**request)}
+        except Misused as error:
+            reply = {"usage": str(error)}
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            reply = {"error": f"{type(error).__name__}: {error}"}
+        sys.stdout.flush()
+        channel.sendall(json.dumps(reply).encode() + b"\n")
+        if server.done:
+            return
+
+
+def _exit_with_any(daemons: dict[str, int]) -> None:
+    vital = {pid: name for name, pid in daemons.items() if name in VITAL}
+    while (ended := os.wait())[0] not in vital:
+        pass
+    code = os.waitstatus_to_exitcode(ended[1])
+    print(vital[ended[0]], f"was killed by signal {-code}" if code < 0 else f"exited with status {code}", flush=True)
     os._exit(1)
 
 
 def main() -> None:
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    starter = Starter()
-    for line in channel.makefile("rb"):
-        request = json.loads(line)
+    become_subreaper()  # the starter's daemons fall to us
+    handed, hand = os.pipe()
+    if not os.fork():
         try:
-            reply = {"result": getattr(starter, request.pop("op"))(**request)}
-        except (click.UsageError, json.JSONDecodeError) as error:
-            reply = {"usage": error.format_message() if isinstance(error, click.UsageError) else str(error)}
-        except (Exception, SystemExit) as error:
+            _serve(channel, starter := Starter())
+            if node := starter.node:
+                os.write(hand, json.dumps([node.gcs_address, node.cluster_id.hex(), starter.daemons()]).encode())
+        except Exception:
             traceback.print_exc()
-            reply = {"error": f"{type(error).__name__}: {error}"}
-        sys.stdout.flush()
-        channel.sendall(json.dumps(reply).encode() + b"\n")
+        os._exit(0)
+    os.close(hand)
+    if not (handover := os.read(handed, 4096)):
+        os._exit(1)
+    gcs_address, cluster_id, daemons = json.loads(handover)
+    threading.Thread(target=_exit_with_any, args=[daemons], daemon=True).start()
+    _serve(channel, Janitor(gcs_address, cluster_id))
