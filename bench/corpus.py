@@ -28,7 +28,7 @@ def cached(name: str, chunks: Callable[[], Iterable[bytes]]) -> Path:
     path = CACHE / "corpus" / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f"{name}.draft")
+        draft = path.with_name(f"{path.name}.draft")
         with draft.open("wb") as file:
             file.writelines(chunks())
         draft.replace(path)

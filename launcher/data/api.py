@@ -40,6 +40,8 @@ def preprocess(
     with _logging_to(parsed.log_file), rare_collections():
         try:
             return _build(parsed)
+        except MemoryError:
+            raise LaunchError(f"out of memory while building {parsed.output}; try fewer --workers") from None
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise LaunchError(f"no space left for {parsed.output}; make room and run again, to resume") from None

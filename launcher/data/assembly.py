@@ -18,7 +18,7 @@ from launcher.errors import LaunchError
 
 TICK = 0.1
 # No input is expected to grow more than this, so with that much room there is no need to measure.
-MOST_GROWTH = 200
+MOST_GROWTH = 32
 
 
 class Inexact(Exception):

@@ -117,7 +117,7 @@ class Options:
     parse_special_tokens: bool = option(flag, False, SHARDED, "", "make ids of special tokens spelled in the input")
     trust_remote_code: bool = option(flag, False, SHARDED, "", "run the tokenizer code in the model's folder")
     engine: str = option(
-        one_of("auto", "reference"), "auto", SHARDED, "auto|reference", "reference turns the faster engines off"
+        one_of("auto", "fast", "reference"), "auto", SHARDED, "auto|fast|reference", "auto is fast but for small inputs"
     )
 
     workers: int | None = option(positive, None, SHARDED, "N", "processes on each node; one a core", shapes=False)

@@ -24,7 +24,7 @@ from launcher.data.shards import Shard
 from launcher.data.tokenizers import Tokenizer
 from launcher.errors import ConfigError
 
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 1 << 19
 RECEIPT, FAULTS, POSITION = "receipt.json", "faults.jsonl", "position"
 
 

@@ -23,11 +23,15 @@ from launcher.errors import ConfigError, LaunchError
 from launcher.log import logger
 
 ATTEMPTS = 3
+# The reference is done with fewer bytes than this before a faster engine has loaded.
+WORTH_LOADING = 256 << 10
 
 
 def build(
     options: Options, files: list[InputFile], found: TokenizerFiles | None, destination: Destination, about: Manifest
 ) -> Manifest:
+    if options.engine == "auto" and sum(file.size for file in files) < WORTH_LOADING:
+        options = replace(options, engine="reference")
     tokenizer = Tokenizer.load(found, options) if found else None
     try:
         return _build(options, files, tokenizer, destination, about)

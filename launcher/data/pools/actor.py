@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import ray
+
 from launcher.data.collector import rare_collections
 from launcher.data.inputs import InputFile, changed_since
 from launcher.data.manifest import RECIPE
@@ -25,9 +27,10 @@ def leave_proof(job: Job) -> Proof:
 
 
 class Worker:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: list[Any]) -> None:
+        """The list keeps Ray from fetching the job itself, which it warns against for an actor that may restart."""
         limit_threads(1)
-        self.job = job
+        self.job: Job = ray.get(job[0])
 
     def check(self, files: list[InputFile], proof: Proof) -> str | None:
         """Why this node cannot take part. If it can, the tokenizer is loaded."""

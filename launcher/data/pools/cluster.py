@@ -18,7 +18,7 @@ from ray.exceptions import ActorUnschedulableError, RayActorError, RayError, Ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from launcher.data.inputs import InputFile
-from launcher.data.parts import Job
+from launcher.data.parts import Job, build_part
 from launcher.data.pools import MEMORY_PER_WORKER, T, WorkerLost
 from launcher.data.pools.actor import Worker, leave_proof
 from launcher.errors import LaunchError
@@ -52,14 +52,14 @@ def connected(address: str) -> Iterator[None]:
 class ClusterPool:
     def __init__(self, job: Job, files: list[InputFile], shards: int) -> None:
         proof = leave_proof(job)
-        sent = ray.put(replace(job, tokenizer=job.tokenizer and job.tokenizer.unloaded()))
+        self.job = ray.put(replace(job, tokenizer=job.tokenizer and job.tokenizer.unloaded()))
         listed = ray.put(files)
         self.hosts: dict[Any, str] = {}
         for node in _places(job.options.workers, shards):
             pinned = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
             # The second thread is for run_aside.
             options = {"max_concurrency": 2, "max_restarts": RESTARTS, "max_task_retries": RESTARTS}
-            actor = ray.remote(num_cpus=1, scheduling_strategy=pinned, **options)(Worker).remote(sent)
+            actor = ray.remote(num_cpus=1, scheduling_strategy=pinned, **options)(Worker).remote([self.job])
             self.hosts[actor] = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
         self.alive = set(self.hosts)
         self.admitted: list[Any] = []
@@ -126,7 +126,7 @@ class ClusterPool:
                 if actor in self.alive:
                     self.idle.put(actor)
             with self.judged:
-                self.done[self.hosts[actor]] += 1
+                self.done[self.hosts[actor]] += function is build_part
             return result
         self.idle.put(None)  # for the next thread
         raise WorkerLost

@@ -11,8 +11,7 @@ from launcher.data.readers.base import Batch, Format, Slice
 from launcher.data.readers.stream import BLOCK, check_expansion, check_record_size
 from launcher.data.records import BadRecord, Record, show
 
-# Rows that repeat are stored once, so a group's stated size may say little of what its rows unpack to.
-MOST_ROWS = 1024
+FEWEST_ROWS, WORST_CASE = 16, 256 << 20
 
 
 class ParquetFile(Format):
@@ -54,14 +53,19 @@ class ParquetFile(Format):
                 total, done = sum(group.num_rows for group in groups.values()), 0
                 for number, group in groups.items():
                     check_expansion(piece.file.size, group.total_byte_size)
-                    at_once = min(group.num_rows * BLOCK // max(group.total_byte_size, 1) + 1, MOST_ROWS)
-                    for rows in file.iter_batches(at_once, [number], columns, use_threads=False):
+                    for rows in file.iter_batches(_rows_at_once(group), [number], columns, use_threads=False):
                         done += rows.num_rows
                         yield rows, piece.size * done // max(total, 1)
         except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-            if getattr(error, "errno", None):
-                raise  # the disk's fault, not the file's
+            if getattr(error, "errno", None) or isinstance(error, MemoryError):
+                raise  # this machine's fault, not the file's
             raise BadRecord(f"the Parquet file is truncated or damaged from here on ({error})") from None
+
+
+def _rows_at_once(group: Any) -> int:
+    size = max(group.total_byte_size, 1)
+    # A value that repeats is stored once, so each row may unpack to as much as its whole group.
+    return int(min(group.num_rows * BLOCK // size + 1, max(FEWEST_ROWS, WORST_CASE // size)))
 
 
 def _records(rows: Any) -> list[Record | BadRecord]:

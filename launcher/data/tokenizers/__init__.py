@@ -58,7 +58,7 @@ class Tokenizer:
     @staticmethod
     def load(files: TokenizerFiles, options: Options) -> "Tokenizer":
         vocabulary = _load_vocabulary(files, options)
-        fast = options.engine == "auto" and vocabulary.faster() is not None
+        fast = options.engine != "reference" and vocabulary.faster() is not None
         templates = files.config.get("chat_template") or []
         templates = [{"name": "default", "template": templates}] if isinstance(templates, str) else templates
         named = {template["name"]: template["template"] for template in templates}

@@ -12,8 +12,11 @@ import pyarrow.parquet
 from launcher.data.records import Record
 from launcher.data.writers import Writer
 from launcher.errors import ConfigError
+from launcher.log import logger
 
 ROW_GROUP_BYTES = 32 << 20
+# verl fails on a null in these columns, so a row that lacks one gets what templates assume.
+NEVER_NULL = {"tools": [], "enable_thinking": True}
 
 
 class Parquet(Writer):
@@ -36,15 +39,37 @@ class Parquet(Writer):
             schema = pyarrow.unify_schemas(list(schemas), promote_options="permissive")
             schema = pyarrow.schema(_storable(pyarrow.struct(schema)))
             with pyarrow.parquet.ParquetWriter(folder / self.files[0], schema) as file:
-                group, size = [], 0
+                group, size, padded = [], 0, False
                 for table in _tables(folder / "rows"):
-                    group.append(table if table.schema == schema else table.from_pylist(table.to_pylist(), schema))
+                    group.append(_conform(table, schema))
+                    padded |= "tools" in schema.names and _has_gaps(group[-1]["tools"].combine_chunks())
                     if (size := size + table.nbytes) >= ROW_GROUP_BYTES:
                         file.write_table(pyarrow.concat_tables(group))
                         group, size = [], 0
                 if group:
                     file.write_table(pyarrow.concat_tables(group))
+        if padded:
+            logger.warning(
+                "Parquet gives every tool the other tools' fields as nulls, and verl puts those in the prompt; "
+                "the packed files, made without .parquet, are exact"
+            )
         return {}
+
+
+def _conform(table: Any, schema: Any) -> Any:
+    needed = [name for name in NEVER_NULL if name in schema.names]
+    if table.schema == schema and not any(table[name].null_count for name in needed):
+        return table
+    rows = [row | {name: NEVER_NULL[name] for name in needed if row.get(name) is None} for row in table.to_pylist()]
+    return table.from_pylist(rows, schema)
+
+
+def _has_gaps(values: Any) -> bool:
+    if values.null_count:
+        return True
+    if pyarrow.types.is_struct(values.type):
+        return any(map(_has_gaps, values.flatten()))
+    return bool(pyarrow.types.is_list(values.type)) and _has_gaps(values.flatten())
 
 
 def _tables(path: Path) -> Iterator[Any]:

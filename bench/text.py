@@ -1,0 +1,112 @@
+"""`preprocess text`, as a whole process, beside its peers on the same cores."""
+
+import gzip
+import statistics
+import sys
+import tempfile
+import time
+from itertools import islice
+
+import numpy as np
+import orjson
+
+import launcher
+from bench.corpus import CACHE, cached, corpus, documents, jsonl
+from bench.data_peers import CORES
+from bench.data_timing import OUTPUT, PEERS, SCRATCH, Timing, clear, main, median, ours, peer_python, row, tokenizer
+from launcher.data.stored import open_dataset
+
+FAMILIES = {
+    "qwen": "tokenizer.json",
+    "gpt2": "tokenizer.json",
+    "chatglm3": "tokenizer.model",
+    "bert-base-chinese": "tokenizer.json",
+    "xlm-roberta-base": "tokenizer.json",
+}
+
+
+def text(source, name="qwen"):
+    return ours("text", source, "--tokenizer", tokenizer(name))
+
+
+def tenfold():
+    return cached("tenfold.jsonl", lambda: [corpus().read_bytes()] * 10)
+
+
+def in_files(name, count, lines):
+    """datatrove gives each worker whole files."""
+    for number in range(count):
+        cached(f"{name}/{number:05}.jsonl", lambda number=number: lines[number::count])
+    return CACHE / "corpus" / name
+
+
+def datatrove():
+    qwen = tokenizer("qwen") / "tokenizer.json"
+    lines = corpus().read_bytes().splitlines(keepends=True)
+    for name, some in (("100 MB", lines), ("10 KB", lines[100:103])):
+        folder = in_files(f"{name.replace(' ', '')}-in-{CORES}", CORES, some)
+        theirs = median([peer_python(), PEERS, "datatrove", folder, OUTPUT, qwen])
+        row(f"Qwen, {name}", median(text(folder), 5), "datatrove", theirs)
+
+
+def gigabyte():
+    loop = [sys.executable, PEERS, "bare_loop", tenfold(), OUTPUT, tokenizer("qwen") / "tokenizer.json"]
+    row("Qwen, 1 GB (the corpus ten times)", median(text(tenfold())), "the bare loop", median(loop))
+
+
+def ray():
+    from tests.bed import Bed
+
+    command, seconds = text(tenfold()), {"local": [], "auto": []}
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder, Bed(folder, hosts=1) as bed:
+        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "benchmark"}
+        bed[0].run("ray", "start", "--head", f"--node-ip-address={bed[0].ip}", "--include-dashboard=false", env=token)
+        for address in ["local", "auto"] * 5:
+            clear()
+            time.sleep(1)
+            start = time.perf_counter()
+            bed[0].run(*command, "--address", address, env=token)
+            seconds[address].append(time.perf_counter() - start)
+    local, through_ray = (Timing(statistics.median(each), 0) for each in seconds.values())
+    row("Qwen, 1 GB, through a running Ray", through_ray, "without Ray", local)
+
+
+def families():
+    for name in ("chatglm3", "bert-base-chinese", "xlm-roberta-base"):
+        theirs = median([sys.executable, PEERS, "reference", corpus(), OUTPUT, tokenizer(name) / FAMILIES[name]])
+        row(f"{name}, 100 MB", median(text(corpus(), name)), "its reference library", theirs)
+
+
+def shapes():
+    texts = documents()
+    lines = (line for text in texts for line in text.splitlines() if line.strip())
+    inputs = {
+        "a million one-line documents": jsonl("lines.jsonl", lambda: ({"text": t} for t in islice(lines, 10**6))),
+        "10,000 small files": in_files("small", 10_000, corpus().read_bytes().splitlines(keepends=True)),
+        "one 200 MB document": jsonl("huge.jsonl", lambda: [{"text": "".join(texts) * 2}]),
+        "100 MB as one .gz": cached("corpus.jsonl.gz", lambda: [gzip.compress(corpus().read_bytes(), 6)]),
+        "100 MB as a JSON array": cached("corpus.json", lambda: [orjson.dumps([{"text": t} for t in texts])]),
+    }
+    for name, source in inputs.items():
+        row(f"Qwen, {name}", median(text(source)))
+
+
+def exact():
+    """Not a timing: every document of the corpus, and every code point, against the reference library."""
+    from tests.data.references import every_code_point, reference_ids
+
+    texts = [*documents(), *every_code_point()]
+    source = jsonl("exact.jsonl", lambda: ({"text": text} for text in texts))
+    for name, file in FAMILIES.items():
+        clear()
+        manifest = launcher.preprocess("text", source, SCRATCH / name, tokenizer=tokenizer(name))
+        (written,) = open_dataset(SCRATCH / name).sequences().values()
+        expected = filter(None, reference_ids(tokenizer(name) / file, texts))
+        wrong = sum(not np.array_equal(mine[:-1], ids) for mine, ids in zip(written, expected, strict=True))
+        print(
+            f"{name:<20}{manifest['tokenizer']['engine']} engine, {wrong} of {len(written.lengths):,} documents differ"
+        )
+
+
+if __name__ == "__main__":
+    main(__doc__, [datatrove, gigabyte, ray, families, shapes, exact])

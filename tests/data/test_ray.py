@@ -1,0 +1,132 @@
+"""Three hosts under one real Ray. Each test compares the cluster's files with those of a single process."""
+
+import contextlib
+import re
+import shutil
+
+import psutil
+import pytest
+
+import launcher
+from tests.bed import Bed, permitted, wait_until
+from tests.data.samples import contents, documents, write_jsonl
+
+pytestmark = [pytest.mark.xdist_group("data-ray"), pytest.mark.skipif(not permitted(), reason="needs namespaces")]
+TOKEN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "test-token"}
+
+
+class Cluster:
+    def __init__(self, bed, tokenizer):
+        self.bed, self.folder, self.address = bed, bed.folder, f"{bed[0].ip}:6379"
+        self.tokenizer = tokenizer
+        self.source = write_jsonl(self.folder / "in.jsonl", documents(40_000))
+        launcher.preprocess(
+            "text", self.source, self.folder / "alone/data", tokenizer=tokenizer, workers=1, address="local"
+        )
+        self.expected = self.data("alone")
+
+    def join(self, host, *flags):
+        flags += (f"--node-ip-address={host.ip}", "--num-cpus=1", "--object-store-memory=80000000")
+        return host.start("ray", "start", *flags, env=TOKEN)
+
+    def start(self, name, *options, source=None, engine="reference"):
+        command = ["preprocess", "text", source or self.source, "--output", f"{name}/data", "--engine", engine]
+        command += ["--tokenizer", self.tokenizer, *options]
+        return self.bed[0].start("launch-cluster", *command, env=TOKEN | {"RAY_ADDRESS": self.address})
+
+    def wait_for_parts(self, name, run):
+        parts = lambda: len(list(self.folder.glob(f"{name}/.data.work/*.parts/[0-9]*")))  # noqa: E731
+        wait_until(lambda: parts() >= 3 or not run.running, explain=lambda: run.output)
+
+    def data(self, name):
+        return {file: data for file, data in contents(self.folder / name).items() if "manifest" not in file}
+
+    def finish(self, name, run):
+        """How many shards each host did."""
+        assert run.wait() == 0, run.output
+        assert self.data(name) == self.expected
+        return {host: int(n) for host, n in re.findall(r"(host\d) \([\d.]+\) (\d+)", run.output)}
+
+
+def workers(host):
+    found = []
+    for process in host.processes():
+        with contextlib.suppress(psutil.Error):
+            found += [process] * "".join(process.cmdline()).startswith("ray::Worker")
+    return found
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, bpe):
+    folder = tmp_path_factory.mktemp("cluster")
+    with Bed(folder, hosts=3) as bed:
+        cluster = Cluster(bed, shutil.copytree(bpe, folder / "tokenizer"))
+        assert cluster.join(bed[0], "--head", "--include-dashboard=false").wait() == 0
+        cluster.on_one_node = cluster.finish("one", cluster.start("one", engine="fast"))
+        for run in [cluster.join(host, f"--address={cluster.address}") for host in bed.hosts[1:]]:
+            assert run.wait() == 0, run.output
+        yield cluster
+
+
+def test_one_node_and_three_give_the_bytes_of_one_process(cluster):
+    shards = cluster.finish("three", cluster.start("three"))
+    assert list(cluster.on_one_node) == ["host0"]
+    assert list(shards) == ["host0", "host1", "host2"]
+    assert sum(shards.values()) == cluster.on_one_node["host0"]
+
+
+def test_a_killed_worker_costs_only_its_shard(cluster):
+    run = cluster.start("worker")
+    cluster.wait_for_parts("worker", run)
+    (victim,) = workers(cluster.bed[1])
+    victim.kill()
+    assert run.running
+    assert sum(cluster.finish("worker", run).values()) == cluster.on_one_node["host0"]
+
+
+def test_a_killed_driver_takes_its_workers_along_and_is_resumed(cluster):
+    run = cluster.start("driver")
+    cluster.wait_for_parts("driver", run)
+    run.send()
+    wait_until(lambda: not any(map(workers, cluster.bed.hosts)))
+    assert not contents(cluster.folder / "driver")
+    run = cluster.start("driver")
+    redone = sum(cluster.finish("driver", run).values())
+    kept = int(re.search(r"resuming: (\d+)", run.output)[1])
+    assert kept >= 3
+    assert kept + redone == cluster.on_one_node["host0"]
+
+
+def test_nodes_that_see_other_files_are_left_out_and_named(cluster):
+    for host in cluster.bed.hosts[:2]:
+        shutil.copy2(cluster.source, host.path("/tmp/in.jsonl"))
+    cluster.bed[2].path("/tmp/in.jsonl").write_text('{"text": "another file"}\n')
+    run = cluster.start("unseen", "--work-dir", "/tmp/scratch", source="/tmp/in.jsonl", engine="fast")
+    assert list(cluster.finish("unseen", run)) == ["host0"]
+    assert re.search(r"left out host1 .*cannot write to the same /tmp/scratch", run.output)
+    assert re.search(r"left out host2 .*does not see the same /tmp/in.jsonl", run.output)
+
+
+def test_a_bad_record_on_a_worker_is_named_without_a_traceback(cluster):
+    (cluster.folder / "bad.jsonl").write_bytes(cluster.source.read_bytes() + b"{\n")
+    run = cluster.start("bad", source="bad.jsonl", engine="fast")
+    assert run.wait() == 2
+    assert "bad.jsonl:40001: bad JSON" in run.output
+    assert "Traceback" not in run.output
+
+
+def test_a_head_that_is_not_there_is_named_at_once(cluster):
+    run = cluster.start("nowhere", "--address", "127.0.0.1:1")
+    assert run.wait(20) == 1
+    assert "cannot reach Ray at 127.0.0.1:1" in run.output
+
+
+def test_a_lost_nodes_shards_go_to_the_others(cluster):
+    """Last, since the node stays dead."""
+    run = cluster.start("node")
+    cluster.wait_for_parts("node", run)
+    for process in cluster.bed[2].processes():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    cluster.finish("node", run)
+    assert "left out host2" in run.output
