@@ -23,6 +23,12 @@ def shared():
     return folder
 
 
+@pytest.fixture(scope="session")
+def verl():
+    """The folder that holds verl. scripts/setup keeps it apart, as its wheel has a top-level `tests` package."""
+    return Path(sys.prefix, "verl")
+
+
 @pytest.fixture
 def cli(tmp_path):
     """Runs the real command in tmp_path, and returns the finished process."""

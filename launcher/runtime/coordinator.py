@@ -49,7 +49,7 @@ class Coordinator:
         self._attempt: Attempt | None = None
         self._phase_tasks, self._attempt_tasks = Tasks(self._on_error), Tasks(self._on_error)
         self._queue: deque[policy.Event] = deque()
-        self._cause = ""
+        self._causes: dict[policy.Ending, str] = {}  # the last attempt's ending, in full
         self._verdict: tuple[int, str] | None = None
         self._linger = False
         self._told: set[int] = set()
@@ -158,7 +158,7 @@ class Coordinator:
         except asyncio.TimeoutError:
             stuck = name_nodes(peer.node for peer in self.roster.peers.values() if peer.working) or "the master"
             raise LaunchError(f"{ending.detail}, and the clean-up on {stuck} did not end within join_timeout") from None
-        self._cause = cause
+        self._causes = {ending: cause}
         self.tell(master_machine=None)
         if not last:
             self.tell(cause, logging.WARNING)
@@ -175,11 +175,11 @@ class Coordinator:
 
     def _conclude(self, ending: policy.Ending, why_no_retry: str) -> None:
         self._phase_tasks.cancel()
-        message = ending.detail
+        message = self._causes.get(ending, ending.detail) if ending.status else ending.detail
         if why_no_retry:
-            message = f"{self._cause or message}\nthe job stops: {why_no_retry}"
+            message += f"\nthe job stops: {why_no_retry}"
         elif ending.kind == "interrupted":
-            message = f"{message}; the job is stopped, unfinished"
+            message += "; the job is stopped, unfinished"
         self._verdict = ending.status, message
         self._events.open(self._folder.intent.launch_id or secrets.token_hex(6))
         self._events.add("verdict", status=ending.status, message=message)

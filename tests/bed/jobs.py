@@ -111,3 +111,32 @@ class SteppingJob(Job):
                 assert entry["step"] == (step := step + 1), entry
             elif entry["event"] == "saved":
                 saved = entry["step"]
+
+
+class SeparatedJob(Job):
+    """Two inference nodes with the stand-in for vLLM and the real router, and two that run trainers/rollouts.py."""
+
+    def __init__(self, bed, **settings):
+        ours = {
+            "work_mode": "one_step_off",
+            "train_cmd": "python rollouts.py",
+            "train_config_name": "train",
+            "infer_config_name": "infer",
+            "checkpoint_dir": "checkpoints",
+            "env_scripts": "env.sh",
+            "dashboard": "false",
+        }
+        super().__init__(bed, 4, master=2, **ours | settings)
+        self.add_trainer("rollouts.py")
+        self.model = self.write("model/config.json", "{}").parent
+        self.write("env.sh", 'PATH="$PWD/bin:$PATH"')
+        self.write("bin/vllm", (TRAINERS.parent / "recipes/stand_in_vllm.py").read_text()).chmod(0o755)
+        infer = f"infer_model_name: tiny\ninfer_model_path: {self.model}\nprefill_instance_count: 2\n"
+        self.write("configs/infer/infer.yaml", infer)
+        self.write("configs/train/train.yaml", "infer_instances:\n- executor_kwargs:\n    engine_kwargs: {}\n")
+
+    def seen(self, attempt):
+        path = self.root / f"seen-{attempt}.json"
+        wait_until(lambda: path.exists() or not any(run.running for run in self.runs.values()), 120, self.outputs)
+        assert path.exists(), self.outputs()
+        return json.loads(path.read_text())

@@ -81,12 +81,12 @@ def test_hf_trainer_saves_beside_our_files_and_finds_what_we_leave(root):
     assert torch.equal(run(True), weights)
 
 
-def test_verls_own_finder_accepts_what_we_leave(root, shared):
-    source = ast.parse((shared / "data/verl-0.9.1/checkpoint_manager.py.txt").read_text())
+def test_verls_own_finder_accepts_what_we_leave(root, verl):
+    source = ast.parse((verl / "verl/utils/checkpoint/checkpoint_manager.py").read_text())
     source.body = [node for node in source.body if isinstance(node, ast.FunctionDef)]
-    verl = {"os": os, "torch": torch}
-    exec(compile(source, "verl", "exec"), verl)
-    find = verl["find_latest_ckpt_path"]
+    functions = {"os": os, "torch": torch}
+    exec(compile(source, "verl", "exec"), functions)
+    find = functions["find_latest_ckpt_path"]
 
     store = train(root, 10, 20)
     tear(root, 30)

@@ -7,7 +7,27 @@ import pytest
 
 from tests.bed.jobs import Job
 
-SCRIPTS_VARIABLES = ["VC_WORKER_HOSTS", "VC_TASK_HOSTS", "VC_TASK_INDEX", "THIS_POD_IP", "MASTER_TRAIN_INDEX", "MASTER_INFER_INDEX", "MASTER_TRAIN_HOST", "MASTER_ROLLOUT_HOST", "IS_SHARED_CONF", "CARD_TYPE", "A2_CARD", "A3_CARD", "UNKNOWN_CARD", "WORK_MODE", "TRAIN_CONF_NAME", "INFER_CONF_NAME", "MONITOR_CMD", "MAX_RETRIES", "CLEAN_OLD_CKPT"]
+SCRIPTS_VARIABLES = [
+    "VC_WORKER_HOSTS",
+    "VC_TASK_HOSTS",
+    "VC_TASK_INDEX",
+    "THIS_POD_IP",
+    "MASTER_TRAIN_INDEX",
+    "MASTER_INFER_INDEX",
+    "MASTER_TRAIN_HOST",
+    "MASTER_ROLLOUT_HOST",
+    "IS_SHARED_CONF",
+    "CARD_TYPE",
+    "A2_CARD",
+    "A3_CARD",
+    "UNKNOWN_CARD",
+    "WORK_MODE",
+    "TRAIN_CONF_NAME",
+    "INFER_CONF_NAME",
+    "MONITOR_CMD",
+    "MAX_RETRIES",
+    "CLEAN_OLD_CKPT",
+]
 SHOW = "".join(f'; echo "={name}=${name}"' for name in SCRIPTS_VARIABLES)
 ORACLE = "source scripts/base/host_utils.sh; parse_base_conf; config_vc_hosts; check_env; prepare_cluster_info"
 OURS = 'exports=$(launch-cluster env --conf base.conf) || exit; eval "$exports"'

@@ -76,7 +76,9 @@ def main():
     if args.headless:
         signal.pause()
     else:
-        Server(args).serve_forever()
+        server = Server(args)
+        print(f"listening at {time.time()}", flush=True)
+        server.serve_forever()
 
 
 if __name__ == "__main__":

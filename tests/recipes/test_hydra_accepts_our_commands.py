@@ -106,10 +106,10 @@ def test_mindspeed_resumes_from_its_save_folder_and_keeps_its_reference_model(ro
 
 
 @pytest.fixture
-def real_verl(root, shared):
+def real_verl(root, verl):
     """verl's own config tree, as a package on PYTHONPATH."""
     (root / "configs/train/ppo_trainer.yaml").unlink()
-    tree = shutil.copytree(shared / "data/verl-0.9.1/config", root / "site/verl/trainer/config")
+    tree = shutil.copytree(verl / "verl/trainer/config", root / "site/verl/trainer/config")
     for folder in (tree, tree.parent, tree.parent.parent):
         write(folder / "__init__.py")
     return tree

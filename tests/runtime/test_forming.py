@@ -8,7 +8,7 @@ import pytest
 from tests.bed import wait_until
 from tests.bed.jobs import Job
 
-SQUAT = "import socket, sys, time; s = socket.create_server(('', int(sys.argv[1]))); print('up', flush=True); time.sleep(99)"
+SQUAT = "import socket, time; s = socket.create_server(('', 7001)); print('up', flush=True); time.sleep(99)"
 NOTE_ADDRESSES = 'echo "$VC_WORKER_HOSTS $THIS_POD_IP $GLOO_SOCKET_IFNAME" > "seen-$VC_TASK_INDEX"'
 
 
@@ -25,7 +25,8 @@ def says_once(job, text):
 
 
 def test_every_train_node_runs_the_command_with_its_rank_and_untouched_arguments(bed):
-    line = 'printf "%s|" > "rank-$NODE_RANK" "$NNODES" "$MASTER_ADDR" "${RAY_ADDRESS-none}" "$GREETING" "$(cat ready-$NODE_RANK)"'
+    line = 'printf "%s|" > "rank-$NODE_RANK" "$NNODES" "$MASTER_ADDR" "${RAY_ADDRESS-none}" "$GREETING"'
+    line += ' "$(cat ready-$NODE_RANK)"'
     job = plain_job(bed, 3, master=2, train_cmd=line, setup_cmd='echo once >> "ready-$NODE_RANK"', env_scripts="env.sh")
     job.write("configs/env/env.conf", "WHO=world")
     job.write("env.sh", 'export GREETING="hello $WHO"')
@@ -101,7 +102,7 @@ def test_an_absent_node_is_named_while_waiting_and_at_the_timeout(bed):
 @pytest.mark.parametrize("key", ["port", "ray_port", "dashboard_port"])
 def test_a_taken_port_is_named_on_every_node(bed, key):
     job = plain_job(bed, ray="true", join_timeout=3 if key == "port" else 60, max_retries=3, **{key: 7001})
-    squatter = job.hosts[0].start("python", "-c", SQUAT, 7001)
+    squatter = job.hosts[0].start("python", "-c", SQUAT)
     squatter.expect("up")
     job.start_all()
     assert job.statuses() == [1, 1]

@@ -1,0 +1,36 @@
+"""A trainer that prints 1 GB: under the launcher, which also logs it, beside `| tee` and printing straight to a file."""
+
+import statistics
+
+from bench.restart import fresh
+from tests.bed.jobs import Job
+
+ROUNDS = 3
+TRAINER = """
+import sys, time
+began, padding = time.monotonic(), "x" * 180
+for step in range(5_000_000):
+    sys.stdout.write(f"step {step:012} {padding}\\n")
+sys.stdout.flush()
+open("seconds", "w").write(str(time.monotonic() - began))
+"""
+WAYS = {
+    "python > file": "python trainer.py > console",
+    "python | tee log > file": "python trainer.py | tee log > console",
+    "launch-cluster > file": "launch-cluster -- python trainer.py > console",
+}
+
+
+def measure(line, unbuffered):
+    with fresh(Job, 1, ray="false") as job:
+        job.write("trainer.py", TRAINER)
+        job.hosts[0].start("sh", "-c", line, env={"PYTHONUNBUFFERED": unbuffered}).wait(600)
+        assert (job.root / "console").stat().st_size == 995_000_000
+        return float((job.root / "seconds").read_text())
+
+
+if __name__ == "__main__":
+    print(f"the trainer's own seconds for 5 million lines, median of {ROUNDS}\n{'':<26}a write a line    buffered")
+    for name, line in WAYS.items():
+        seconds = [statistics.median(measure(line, unbuffered) for _ in range(ROUNDS)) for unbuffered in ("1", "")]
+        print(f"{name:<26}{seconds[0]:14.2f}{seconds[1]:12.2f}")
