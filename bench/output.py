@@ -1,4 +1,4 @@
-"""A trainer that prints 1 GB: under the launcher, which also logs it, beside `| tee` and printing straight to a file."""
+"""A trainer that prints 1 GB: under the launcher, which also logs it, beside `| tee` and a plain file."""
 
 import statistics
 

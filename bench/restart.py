@@ -119,9 +119,8 @@ def main():
     print(f"a killed raylet to a Ray task on every node, cold         {ours('tasks', kill_a_raylet):5.2f} s")
     killed = noticing(lambda job: job.runs[2].send(signal.SIGKILL))
     print(f"a killed launcher is noticed and the attempt cleared in   {killed:5.2f} s")
-    print(
-        f"a silent node, with node_timeout=30s, in                  {noticing(lambda job: job.hosts[2].cut_off()):5.2f} s"
-    )
+    silent = noticing(lambda job: job.hosts[2].cut_off())
+    print(f"a silent node, with node_timeout=30s, in                  {silent:5.2f} s")
     gap = statistics.median(last_server_to_trainer() for _ in range(3))
     print(f"the last server listening to the trainer's first line     {gap:5.2f} s")
 

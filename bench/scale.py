@@ -124,9 +124,8 @@ async def be_the_agents():
     await everyone["clear"].wait()
     spread = time.monotonic() - began
     await everyone["run"].wait()
-    print(
-        f"{AGENTS} agents: a failure reaches all in {spread:.2f} s, and all run again after {time.monotonic() - began:.2f} s"
-    )
+    again = time.monotonic() - began
+    print(f"{AGENTS} agents: a failure reaches all in {spread:.2f} s, and all run again after {again:.2f} s")
     print("all run", flush=True)
     await agents
 

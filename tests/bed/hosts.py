@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,7 @@ from tests.bed.runs import Run
 
 REPOSITORY = Path(__file__).parents[2]
 HOME = "/tmp/home"
+RAY_HAS_TOKENS = tuple(map(int, version("ray").split(".")[:2])) >= (2, 52)
 LOOPBACK_NAMES = "127.0.0.1 localhost\n::1 ip6-localhost\n"
 
 # Each host's process 1: it reaps orphans, and takes the host down when our end of its stdin closes.
@@ -99,6 +101,7 @@ class Host:
         container = ["unshare", "--pid", "--fork", "--mount-proc"] if as_pid_1 else []
         base = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}:/usr/sbin:/sbin", "HOME": HOME, "LANG": "C.UTF-8"}
         base |= {"RAY_USAGE_STATS_ENABLED": "0", "HF_HUB_OFFLINE": "1"}
+        base |= {} if RAY_HAS_TOKENS else {"RAY_AUTH_MODE": "disabled"}
         environ = {name: str(value) for name, value in (base | (env or {})).items() if value is not None}
         log = self.etc / f"run-{next(self.bed.counter)}.log"
         run = Run([*enter, *container, *map(str, argv)], log, environ, depth=1 + as_pid_1)

@@ -167,9 +167,9 @@ def test_a_second_launch_on_a_node_is_refused_and_the_first_goes_on(bed):
 )
 def test_a_peer_without_the_token_is_refused_and_told_what_to_do(bed, env, complaint):
     job = plain_job(bed, train_cmd="env")
-    right = {"RAY_AUTH_TOKEN": "the-clusters-token"}
+    right = {"RAY_AUTH_TOKEN": "the-clusters-token", "RAY_AUTH_MODE": None}
     master = job.start(0, env=right)
-    assert job.start(1, env=env).wait() == 2
+    assert job.start(1, env={"RAY_AUTH_MODE": None} | env).wait() == 2
     assert complaint in job.runs[1].output
     assert master.running
     job.start(1, env=right)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.bed import wait_until
-from tests.bed.hosts import HOME
+from tests.bed.hosts import HOME, RAY_HAS_TOKENS
 from tests.bed.jobs import Job
 
 TWO_CHIPS = """
@@ -55,6 +55,17 @@ def listening(host):
     return {line.split()[3] for line in host.run("ss", "-ltnH").splitlines()}
 
 
+def check_the_token_guards_ray(job):
+    token = job.root / "runs/token"
+    assert token.stat().st_mode & 0o777 == 0o600
+    master, wrong = job.hosts[1].ip, {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "not-the-token"}
+    assert "UNAUTHENTICATED" in job.hosts[0].run("python", "-c", JOIN_WITH_WRONG_TOKEN, f"{master}:6344", env=wrong)
+    ask = f"import urllib.request; urllib.request.urlopen('http://{master}:8260/api/v0/nodes')"
+    job.hosts[0].start("python", "-c", ask).expect("HTTP Error 401")
+    arguments = [word for host in job.hosts for process in host.processes() for word in process.cmdline()]
+    assert token.read_text() not in " ".join(arguments)
+
+
 def test_three_hosts_run_a_trainer_guarded_and_leave_nothing(bed):
     job = surveying_job(bed, master=1)
     job.write("hold", "")
@@ -64,7 +75,7 @@ def test_three_hosts_run_a_trainer_guarded_and_leave_nothing(bed):
     users_home.mkdir()
     env = {
         "PATH": f"{job.root}/bin:{os.path.dirname(sys.executable)}:/usr/bin:/bin",
-        "STATE_API": 1,
+        "STATE_API": RAY_HAS_TOKENS or None,  # with no token, the dashboard stays on loopback
         "HOME": users_home,
         "RAY_TMPDIR": scratch,
         **dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY"), "http://127.0.0.1:9"),
@@ -80,7 +91,7 @@ def test_three_hosts_run_a_trainer_guarded_and_leave_nothing(bed):
         variables, node = seen[host.ip]["env"], seen[host.ip]["ray"]
         assert (variables["THIS_POD_IP"], variables["VC_TASK_INDEX"]) == (host.ip, str(index))
         assert (variables["HOME"], variables["LAUNCH_ATTEMPT"], variables["CARD_TYPE"]) == (str(users_home), "0", "0")
-        assert (seen[host.ip]["nodes"], node["Resources"]["NPU"]) == (3, cards)
+        assert (seen[host.ip]["nodes"], node["Resources"]["NPU"]) == (3 * RAY_HAS_TOKENS, cards)
         job.runs[1].expect(f"an actor speaks on {host.ip}")
         ports = {int(address.rpartition(":")[2]) for address in listening(host)}
         assert node["NodeManagerPort"] in ports
@@ -96,15 +107,8 @@ def test_three_hosts_run_a_trainer_guarded_and_leave_nothing(bed):
     assert guarded["RAY_USAGE_STATS_ENABLED"] == "0"
     assert job.hosts[1].run("cat", f"{guarded['HOME']}/ray_bootstrap_config.yaml").strip() == "{}"
 
-    token = job.root / "runs/token"
-    assert token.stat().st_mode & 0o777 == 0o600
-    master, wrong = job.hosts[1].ip, {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "not-the-token"}
-    assert "UNAUTHENTICATED" in job.hosts[0].run("python", "-c", JOIN_WITH_WRONG_TOKEN, f"{master}:6344", env=wrong)
-    ask = f"import urllib.request; urllib.request.urlopen('http://{master}:8260/api/v0/nodes')"
-    job.hosts[0].start("python", "-c", ask).expect("HTTP Error 401")
-    arguments = [word for host in job.hosts for process in host.processes() for word in process.cmdline()]
-    assert token.read_text() not in " ".join(arguments)
-
+    if RAY_HAS_TOKENS:
+        check_the_token_guards_ray(job)
     (job.root / "hold").unlink()
     job.expect(0)
     assert "the trainer's first line" in (job.root / "runs/logs/node-1.log").read_text()
@@ -183,7 +187,7 @@ def test_unfit_versions_are_named_and_not_retried(bed, patch, nodes, complaint, 
     job = surveying_job(bed, 2, max_retries=5)
     job.write("patch/sitecustomize.py", f"import sys\nif 'ray.private' in str(sys.orig_argv):\n    {patch}")
     for index in range(2):
-        job.start(index, env={"PYTHONPATH": job.root / "patch"} if index in nodes else {})
+        job.start(index, env={"PYTHONPATH": job.root / "patch" if index in nodes else None, "RAY_AUTH_MODE": None})
     job.expect(status)
     assert all(run.output.count(complaint) == 1 for run in job.runs.values()), job.outputs()
 
@@ -195,6 +199,7 @@ def test_bad_ray_args_are_a_configuration_error(bed):
     assert "ray_args: No such option" in job.outputs()
 
 
+@pytest.mark.skipif(not RAY_HAS_TOKENS, reason="a Ray this old has no IPv6")
 def test_ray_args_add_resources_on_every_node_over_ipv6(bed):
     job = surveying_job(bed, 2, hosts_conf=False, ray_args="""--resources='{"disk": 3}' --include-dashboard=false""")
     job.write("hosts.conf", "\n".join(host.ip6 for host in job.hosts))
