@@ -25,7 +25,7 @@ def read_config(path: Path, *, exact: bool = False) -> str:
     return text
 
 
-def write_atomically(path: Path, text: str, *, mode: int = 0o666) -> None:
+def write_atomically(path: Path, text: str | bytes, *, mode: int = 0o666) -> None:
     """Replace `path`, or what it links to, keeping its permissions. `mode` is for a new file."""
     path = path.resolve()
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
@@ -33,7 +33,7 @@ def write_atomically(path: Path, text: str, *, mode: int = 0o666) -> None:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             if path.exists():
                 os.fchmod(file.fileno(), path.stat().st_mode)
-            file.write(text.encode())
+            file.write(text.encode() if isinstance(text, str) else text)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

@@ -1,0 +1,132 @@
+"""`manifest`: a Volcano Job for this configuration."""
+
+import argparse
+import re
+import secrets
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+
+from launcher.cli.job_line import absolute_path, add_launch_options, passed_variables, resume_flags
+from launcher.cli.options import add_job_options, read_job_options
+from launcher.cluster.sources.listing import MAX_NODES, number
+from launcher.devices import detect
+from launcher.errors import ConfigError
+from launcher.job import load_job
+from launcher.kubernetes import Pods, to_yaml, volcano_job
+from launcher.kubernetes.manifest import ASCEND, TOKEN_KEY
+from launcher.kubernetes.text import object_name, quantity
+from launcher.kubernetes.volumes import FORMS, lasting_mounts, read_volume
+from launcher.log import logger
+from launcher.relocation import Relocation
+from launcher.settings import Settings
+
+USUAL_CARDS = 8
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_job_options(parser)
+    add_launch_options(parser)
+    add = parser.add_argument
+    add("--image", required=True, help="an image with launch-cluster installed")
+    add("--nodes", required=True, type=int, metavar="N", help="the number of pods")
+    add("--name", help="the Job's name (default: from the job root's)")
+    add("--namespace", help="the Job's namespace (default: kubectl's)")
+    add("--queue", help="Volcano's queue")
+    add("--root", type=absolute_path, metavar="DIR", help="the job root in the pods (default: the same path as here)")
+    add("--volume", action="append", default=[], metavar="SPEC", help=f"{FORMS}; may be repeated")
+    add("--claim", help="the shared claim for checkpoints and logs that are on no --volume (default: NAME-data)")
+    add("--secret", help=f"the Secret whose key `{TOKEN_KEY}` is the cluster's token (default: NAME-token)")
+    add("--resource", default=ASCEND, help="what cards_per_node counts (default: %(default)s)")
+    add("--cpu", help="CPUs for each pod")
+    add("--memory", help="memory for each pod, such as 1000Gi")
+    add("--shm", help="a limit for /dev/shm (default: the pod's memory)")
+    add("--node-selector", action="append", default=[], metavar="LABEL=VALUE", help="may be repeated")
+    add("--host-network", action="store_true", help="use the hosts' network, with one pod on each")
+    add("--pull-secret", metavar="SECRET", help="the Secret for the image's registry")
+    add("--command", default="launch-cluster", help="what the pods run, such as pod-entrypoint (default: %(default)s)")
+
+
+def run(args: argparse.Namespace) -> int:
+    settings, environ = read_job_options(args)
+    job = load_job(settings, args.rest, environ)
+    if not job.has_trainer and not job.preprocess_config:
+        raise ConfigError("there is nothing to run: set train_cmd or monitor_cmd, or give a command after --")
+    if not re.fullmatch(r"\S+", args.image):
+        raise ConfigError(f"--image {args.image!r}: expected a name such as registry.example/train:1")
+    variables = {"LAUNCH_ID": secrets.token_hex(6)} | passed_variables(args, environ)
+    variables = _masters(settings, environ | variables, args.nodes) | variables
+    name = args.name or _default_name(settings)
+    place = Relocation(settings, args.root or PurePosixPath(settings.root))
+    claim = object_name(args.claim, "--claim") if args.claim else f"{name}-data"
+    given = [read_volume(text) for text in args.volume]
+    written = [place.there(path) for path in (job.checkpoint_dir, settings.run_dir) if path]
+    lasting = lasting_mounts(written, given, claim, name)
+    secret = object_name(args.secret, "--secret") if args.secret else f"{name}-token"
+    pods = Pods(
+        name=name,
+        count=args.nodes,
+        image=args.image,
+        command=args.command,
+        arguments=place.arguments(args.set, resume_flags(args), args.rest),
+        root=place.root,
+        variables=variables,
+        secret=None if variables.get("RAY_AUTH_MODE") == "disabled" else secret,
+        mounts=[*given, *lasting],
+        resources=_resources(args, settings, environ),
+        shm=args.shm and quantity(args.shm, "--shm"),
+        node_selector=dict(map(_selector, args.node_selector)),
+        host_network=args.host_network,
+        namespace=args.namespace and object_name(args.namespace, "--namespace"),
+        queue=args.queue and object_name(args.queue, "--queue"),
+        pull_secret=args.pull_secret and object_name(args.pull_secret, "--pull-secret"),
+    )
+    print(to_yaml(volcano_job(job, pods)), end="")
+    if not any(place.root.is_relative_to(mount.path) for mount in pods.mounts):
+        logger.info("the image must hold the job's files in %s; --root and --volume say otherwise", place.root)
+    if lasting:
+        folders = " and ".join(str(mount.path) for mount in lasting)
+        logger.info("the pods wait for a ReadWriteMany claim %s, which keeps %s; --claim names another", claim, folders)
+    if pods.secret:
+        create = f"kubectl{f' -n {pods.namespace}' if pods.namespace else ''} create secret generic {secret}"
+        logger.info('the pods wait for the token: %s --from-file=%s="$(launch-cluster token)"', create, TOKEN_KEY)
+    return 0
+
+
+def _masters(settings: Settings, environ: Mapping[str, str], nodes: int) -> dict[str, str]:
+    """Volcano lists the hosts in the pods, so the flags of a hosts.conf do not reach them."""
+    if not 0 < nodes <= MAX_NODES:
+        raise ConfigError(f"--nodes {nodes}: a job has 1 to {MAX_NODES}")
+    if "hosts" in settings.overridden:
+        raise ConfigError("--set hosts would hide Volcano's list of pods; leave it out")
+    masters = {name: number(environ, name) for name in ("MASTER_TRAIN_INDEX", "MASTER_INFER_INDEX")}
+    if settings.master_train_index is not None:
+        masters["MASTER_TRAIN_INDEX"] = settings.master_train_index
+    if settings.separated and masters["MASTER_TRAIN_INDEX"] is None:
+        raise ConfigError(
+            f"work_mode={settings.work_mode} needs to know where the train pods begin; add --set master_train_index=N"
+        )
+    for name, index in masters.items():
+        if index is not None and index >= nodes:
+            raise ConfigError(f"{name.lower()} is {index}, but --nodes {nodes} gives pods 0 to {nodes - 1}")
+    return {name: str(index) for name, index in masters.items() if index is not None}
+
+
+def _default_name(settings: Settings) -> str:
+    variant = settings.conf.stem if settings.conf and settings.conf.stem != "base" else ""
+    words = re.findall(r"[a-z0-9]+", f"{settings.root.name} {variant}".lower())
+    return "-".join(words if words and words[0][0].isalpha() else ["job", *words])[:48].rstrip("-")
+
+
+def _resources(args: argparse.Namespace, settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
+    cards = settings.cards_per_node
+    if cards is None and not (cards := len(detect(environ).chips)):
+        cards = USUAL_CARDS
+        logger.warning("each pod asks for %d cards; add --set cards_per_node=16 for A3, or 0 for none", cards)
+    asked = {name: quantity(text, f"--{name}") for name in ("cpu", "memory") if (text := getattr(args, name))}
+    return ({args.resource: str(cards)} if cards else {}) | asked
+
+
+def _selector(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"([\w./-]+)=([\w.-]{0,63})", text, re.ASCII)):
+        raise ConfigError(f"--node-selector {text[:80]}: expected LABEL=VALUE")
+    return match[1], match[2]

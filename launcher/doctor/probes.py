@@ -1,0 +1,174 @@
+"""Facts about this node. What is opened or written for the peers to find goes when this process exits."""
+
+import atexit
+import contextlib
+import os
+import platform
+import resource
+import shutil
+import socket
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from launcher.cluster import network
+from launcher.devices import detect
+from launcher.errors import LaunchError
+from launcher.remote.node import Place
+from launcher.remote.node.launchers import own_seat, settings_at
+from launcher.runtime.ports import RAY_PORTS, is_free
+from launcher.settings.environment import with_env_files, with_env_scripts
+
+PACKAGES = ("launch-cluster", "ray", "torch", "torch-npu", "transformers", "verl", "vllm", "vllm-ascend")
+CONNECT_PATIENCE = 3.0
+
+
+def examine(
+    place: Place,
+    env_scripts: list[str],
+    ports: list[int],
+    folders: list[str],
+    inputs: list[str],
+    checkpoint_dir: str | None,
+    nonce: str | None,
+) -> dict[str, Any]:
+    """With a `nonce`, listens on the free `ports` and one of Ray's, and as master leaves a mark in each folder."""
+    found = own_seat(place) if sys.platform == "linux" else None
+    free = [] if found else list(filter(is_free, ports))
+    ray_port = next(filter(is_free, reversed(RAY_PORTS)))
+    return _devices(place, env_scripts, found and found[1].get("pid")) | {
+        "running": bool(found),
+        "addresses": list(network.interfaces()),
+        "versions": _versions(),
+        "taken": [] if found else [port for port in ports if port not in free],
+        "listening": [port for port in (*free, ray_port) if nonce and _listen(port, f"{nonce}-{place.node}")],
+        "shm": shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else None,
+        "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
+        "folders": {folder: _folder(Path(folder), nonce if place.master else None) for folder in folders},
+        "missing": [path for path in inputs if not os.path.exists(path)],
+        "checkpoint_size": _checkpoint_size(Path(checkpoint_dir)) if checkpoint_dir else 0,
+    }
+
+
+def tell_time(place: Place) -> float:
+    return time.time()
+
+
+def look_at_peers(
+    place: Place, names: list[str], calls: list[tuple[str, int, str | None]], marks: list[str]
+) -> dict[str, Any]:
+    """Each call is a host, a port, and what its listener says."""
+    ips = network.lookup_all(names, network.LOOKUP_PATIENCE)
+    with ThreadPoolExecutor(64) as pool:
+        troubles = list(pool.map(lambda call: call[0] in ips and _call(ips[call[0]][0], *call[1:]), calls))
+    return {"ips": ips, "troubles": troubles, "seen": [mark for mark in marks if _is_listed(Path(mark))]}
+
+
+def _devices(place: Place, env_scripts: list[str], launcher: int | None) -> dict[str, Any]:
+    settings = settings_at(place)
+    # `up` has yet to deliver those of the job root.
+    scripts = tuple(name for name in env_scripts if not _is_inside(name) or (settings.root / name).exists())
+    settings = replace(settings, env_scripts=scripts, root=_nearest(settings.root))
+    try:
+        environ = with_env_scripts(settings, with_env_files(settings, os.environ))
+        devices = detect(environ)
+    except LaunchError as error:
+        return {"devices": None, "devices_error": str(error), "strangers": [], "interface_error": None}
+    # In a container, npu-smi gives the host's process ids, which cannot be matched with our own job's.
+    strangers = [_describe(pid) for pid in devices.pids if not launcher or _is_stranger(pid, launcher)]
+    interface = environ.get("DEFAULT_SOCKET_IFNAME")
+    absent = interface if interface not in network.interfaces().values() else None
+    return {"devices": devices.to_json(), "devices_error": None, "strangers": strangers, "interface_error": absent}
+
+
+def _is_inside(name: str) -> bool:
+    return not name.startswith(("/", "~", ".."))
+
+
+def _is_stranger(pid: int, launcher: int) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return launcher not in (parent.pid for parent in psutil.Process(pid).parents())
+    return False
+
+
+def _describe(pid: int) -> str:
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        return f"{pid} ({process.name()}, of {process.username()})"
+    return str(pid)
+
+
+def _versions() -> dict[str, str]:
+    versions = {"Python": platform.python_version()}
+    for package in PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def _listen(port: int, greeting: str) -> bool:
+    both = socket.has_dualstack_ipv6()
+    try:
+        server = socket.create_server(
+            ("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
+        )
+    except OSError:
+        return False
+
+    def greet() -> None:
+        while True:
+            with contextlib.suppress(OSError), server.accept()[0] as caller:
+                caller.sendall(greeting.encode())
+
+    threading.Thread(target=greet, daemon=True).start()
+    return True
+
+
+def _call(ip: str, port: int, greeting: str | None) -> str | None:
+    """What went wrong. With no `greeting` nothing need listen, and a refusal proves the route."""
+    try:
+        with socket.create_connection((ip, port), CONNECT_PATIENCE) as peer:
+            return None if not greeting or peer.recv(256) == greeting.encode() else "another machine answers"
+    except OSError as error:
+        if isinstance(error, ConnectionRefusedError) and not greeting:
+            return None
+        return (error.strerror or "no answer").lower()
+
+
+def _nearest(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+
+
+def _folder(path: Path, nonce: str | None) -> dict[str, Any]:
+    """A folder that does not exist yet is judged by the one that it would be made in."""
+    folder, mark = _nearest(path), None
+    writable = folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
+    if nonce and writable:
+        with contextlib.suppress(OSError):
+            (draft := folder / f".launch-cluster-doctor-{nonce}").touch()
+            atexit.register(draft.unlink, missing_ok=True)
+            mark = str(draft)
+    return {"nearest": str(folder), "writable": writable, "free": shutil.disk_usage(folder).free, "mark": mark}
+
+
+def _is_listed(path: Path) -> bool:
+    """Listing the folder makes NFS ask its server."""
+    with contextlib.suppress(OSError):
+        return path.name in os.listdir(path.parent)
+    return False
+
+
+def _checkpoint_size(folder: Path) -> int:
+    from launcher.checkpoints import preview
+
+    with contextlib.suppress(OSError, LaunchError):
+        if folder.is_dir() and (resume := preview(folder).resume):
+            return sum(path.stat().st_size for path in Path(resume.path).rglob("*") if path.is_file())
+    return 0

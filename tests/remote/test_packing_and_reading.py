@@ -1,0 +1,45 @@
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from launcher.errors import ConfigError
+from launcher.job import load_job
+from launcher.remote import parcel
+from launcher.remote.node import logs
+from launcher.settings import load_settings
+
+
+def packed(root, conf, names, arguments=()):
+    for name, text in ({"configs/base.conf": conf} | dict.fromkeys(names, "a: 1")).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    job = load_job(load_settings(str(root / "configs/base.conf")), arguments, {})
+    return {str(path.relative_to(root)) for path in parcel.pack(job, arguments, [])}
+
+
+def test_the_configuration_and_named_scripts_are_delivered_and_outputs_are_not(tmp_path):
+    conf = (
+        "train_cmd=bash scripts/run.sh --config=t.yaml | tee out.log\nenv_scripts=env.sh\nrun_dir=configs/runs\n"
+        "work_mode=one_step_off\ninfer_config_name=serve/i.yaml\ninfer_cmd=serve\n"
+    )
+    wanted = {"scripts/run.sh", "t.yaml", "env.sh", "my tool.py", "serve/i.yaml", "configs/env/env.conf"}
+    others = {"out.log", "unnamed.py", "configs/env/env.local", "configs/.git/config", "configs/runs/token"}
+    assert packed(tmp_path, conf, wanted | others, ["my tool.py"]) == wanted | {"configs/base.conf"}
+
+
+def test_too_much_to_deliver_is_refused_unread(tmp_path):
+    (tmp_path / "configs").mkdir()
+    with (tmp_path / "configs/data.bin").open("wb") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(ConfigError, match=r"the largest is .*data\.bin"):
+        packed(tmp_path, "train_cmd=true", [])
+
+
+@given(st.text("a\n", max_size=40), st.integers(0, 12))
+def test_a_tail_has_the_last_lines_whatever_the_chunks(text, count):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(logs, "CHUNK", 4)
+        start = logs._start_of_tail(io.BytesIO(text.encode()), count)
+    assert text[start:] == ("".join(text.splitlines(keepends=True)[-count:]) if count else "")
