@@ -18,7 +18,7 @@ class Faults:
         listing.unlink(missing_ok=True)
 
     def report(self, file: InputFile, line: int, why: str, *, stops: bool) -> None:
-        place = f"{file.path}:{line}" + (f" (row {line})" if file.format == "parquet" else "")
+        place = f"{file.path}, row {line}" if file.format == "parquet" else f"{file.path}:{line}"
         if stops:
             raise ConfigError(f"{place}: {why}" + ("" if "the limit" in why else " (--on-error skip goes on past it)"))
         self.count += 1

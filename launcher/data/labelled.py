@@ -1,5 +1,6 @@
 """Labelled sentences into a seeded split, a word vocabulary and padded batches. It all happens in memory."""
 
+import contextlib
 import random
 from collections.abc import Iterator
 from itertools import chain
@@ -58,7 +59,7 @@ def build(options: Options, files: list[InputFile], destination: Destination, ab
         "test_count": len(examples) - cut,
         "vocab_size": len(vocabulary),
         "normalization": "lower + whitespace split/join",
-        "tokenizer": "teaching-only whitespace tokenizer",
+        "tokenizer": "whitespace",
     }
     return destination.publish(draft, list(LABELLED_FILES), about | describe_counts(counts) | summary)
 
@@ -89,8 +90,9 @@ def _example(record: Record | BadRecord, file: InputFile) -> Example:
         raise record
     id, text = text_of(record, "id").strip(), " ".join(text_of(record, "text").lower().split())
     label = value_of(record, "label")
-    if file.format == "csv":  # which has only text
-        label = {"0": 0, "1": 1}.get(label.strip(), label)
+    if file.format == "csv":  # which has only text, and spells numbers in many ways
+        with contextlib.suppress(ValueError):
+            label = {0.0: 0, 1.0: 1}.get(float(label), label)
     if type(label) is not int or label not in (0, 1):
         raise BadRecord(f"'label' is {show(label)}, not the whole number 0 or 1")
     if not (id and text):

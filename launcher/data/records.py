@@ -23,12 +23,19 @@ def show(value: Any) -> str:
 
 
 def value_of(record: Record, key: str) -> Any:
-    if key not in record:
+    """The field of this name, or else the one whose name differs only in case."""
+    alike = [key] if key in record else [name for name in record if name.lower() == key.lower()]
+    if len(alike) != 1:
         raise BadRecord(f"there is no {key!r} field; this record has {show(list(record))}")
-    return record[key]
+    return record[alike[0]]
+
+
+def lowered(record: Record) -> Record:
+    """With names in lower case, but for those that would then clash."""
+    return {key if key.lower() in record else key.lower(): value for key, value in record.items()}
 
 
 def text_of(record: Record, key: str) -> str:
-    if isinstance(value := record.get(key), str):
+    if isinstance(value := record.get(key), str) or isinstance(value := value_of(record, key), str):
         return value
-    raise BadRecord(f"{key!r} is {show(value_of(record, key))}, not text")
+    raise BadRecord(f"{key!r} is {show(value)}, not text")

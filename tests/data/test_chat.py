@@ -2,6 +2,7 @@ import json
 from importlib.metadata import PackageNotFoundError, distribution
 from itertools import groupby
 
+import pyarrow.parquet
 import pytest
 
 from launcher.errors import ConfigError
@@ -214,3 +215,26 @@ def test_chatglm_learns_each_reply_and_the_token_that_ends_it(build, out, pieces
     prompt = tokenizer.build_chat_input("people <|assistant|> sop", return_tensors=None)["input_ids"][0]
     reply = [*tokenizer.build_single_message("assistant", "", "ok")[1:], tokenizer.eos_token_id]
     assert (packed["input_ids"][1], packed["labels"][1]) == (prompt + reply, [-100] * len(prompt) + reply)
+
+
+@pytest.mark.parametrize(
+    ("record", "options", "asked"),
+    [
+        ({"Instruction": "ASK", "Input": "this", "Output": "REPLY"}, {}, "ASK\nthis"),
+        ({"input": "ASK", "output": "REPLY"}, {}, "ASK"),
+        ({"input": "ASK", "target": "REPLY"}, {"map_keys": ["prompt=input", "response=target"]}, "ASK"),
+        ({"problem": "ASK", "answer": "4", "solution": "REPLY"}, {}, "ASK"),
+        ({"prompt": "ASK", "response": "REPLY", "reward_model": "judge"}, {}, "ASK"),
+        ({"messages": [{"role": " User ", "content": "ASK"}, {"role": "gpt", "content": "REPLY"}]}, {}, "ASK"),
+    ],
+)
+def test_each_field_is_taken_for_the_right_part(record, options, asked, tmp_path, build):
+    build("chat", [record], tmp_path / "a.parquet", **options)
+    assert pyarrow.parquet.read_table(tmp_path / "a.parquet").to_pylist() == [{"messages": say(asked, "REPLY")}]
+
+
+@pytest.mark.parametrize("mark", [{"weight": 0}, {"loss": False}])
+def test_a_reply_marked_as_not_to_be_learned_is_refused(mark, build):
+    question, reply = say("ASK", "REPLY")
+    with pytest.raises(ConfigError, match=r"in.jsonl:2: a reply's weight or loss is 0"):
+        build("chat", [{"messages": [question, reply | {"weight": 1}]}, {"messages": [question, reply | mark]}])

@@ -32,6 +32,12 @@ def test_dialogues_have_no_empty_utterances_however_the_file_is_spaced(tmp_path,
     assert f"max {len(expected[0])}" in (tmp_path / "log").read_text()
 
 
+def test_a_dialogue_in_one_field_may_have_any_line_ends(build, out):
+    build("dialogue", ["a\r\nb\rc", "a\nb\nc"], special_token=["[CLS]", "[SEP]"])
+    mixed, plain = read_indexed(f"{out}_text_document")
+    assert mixed == plain
+
+
 def test_a_bad_line_spoils_its_dialogue_and_no_other(tmp_path, build, words):
     (tmp_path / "a.txt").write_bytes(b"a\n\nb\n\xff\nc\n\nd")
     with pytest.raises(ConfigError, match=r"a.txt:4: this is not UTF-8"):
@@ -96,6 +102,13 @@ def test_labelled_splits_pads_and_learns_words_only_from_training(build, out):
     assert (manifest["train_count"], manifest["test_count"], len(list(out.iterdir()))) == (3, 2, 5)
 
 
+def test_a_label_in_csv_is_any_spelling_of_0_or_1(tmp_path, build, out):
+    (tmp_path / "a.csv").write_text("ID,Text,Label\na,one,0\nb,two,1.0\nc,three,0E+00\nd,four,0.5\ne,five,n/a\n")
+    assert build("labelled", tmp_path / "a.csv", on_error="skip")["counts"]["skipped"] == 2
+    rows = [json.loads(line) for name in ("train", "test") for line in (out / f"{name}.jsonl").read_text().splitlines()]
+    assert {row["id"]: row["label"] for row in rows} == {"a": 0, "b": 1, "c": 0}
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -119,5 +132,5 @@ def test_labelled_matches_the_old_program_byte_for_byte(options, tmp_path, share
         tmp_path / "in.jsonl", ({"id": f"第{n}\t", "text": t, "label": n % 2} for n, t in enumerate(texts))
     )
     old_manifest = oracles.load(shared / "replaced/labelled_pipeline.py.txt").run(source, tmp_path / "old", **options)
-    assert build("labelled", source, **options).items() >= old_manifest.items()
+    assert build("labelled", source, **options).items() >= (old_manifest | {"tokenizer": "whitespace"}).items()
     assert contents(out) | {"manifest.json": None} == contents(tmp_path / "old") | {"manifest.json": None}

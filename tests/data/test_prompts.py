@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
@@ -121,6 +120,17 @@ def test_a_prompt_needs_a_question_and_an_answer(record, build):
         build("prompts", [record])
 
 
+def test_a_reward_model_that_is_text_is_not_taken_for_the_answer(build):
+    with pytest.raises(ConfigError, match="'reward_model' is the text 'judge'"):
+        build("prompts", [QUESTIONS[0] | {"reward_model": "judge"}])
+
+
+def test_verls_fields_are_found_in_any_case(tmp_path, build):
+    build("prompts", [{"Question": "q", "ANSWER": "a", "Data_Source": "quiz"}], tmp_path / "a.parquet")
+    (row,) = pyarrow.parquet.read_table(tmp_path / "a.parquet").to_pylist()
+    assert (row["data_source"], row["reward_model"]["ground_truth"]) == ("quiz", "a")
+
+
 def test_tools_that_parquet_cannot_hold_exactly_are_pointed_out(tmp_path, build):
     other = WITH_TOOLS | {"tools": [{"type": "function", "function": {"name": "clock"}}]}
     for records, warned in (([PLAIN, WITH_TOOLS], False), ([WITH_TOOLS, other], True)):
@@ -149,32 +159,11 @@ open("found.json", "w").write(json.dumps(found))
 """
 
 
-@pytest.fixture
-def verl():
-    """In a folder of its own, since its wheel also installs a package named `tests`."""
-    folder = Path(__file__).parents[2] / ".cache" / "verl"
-    command = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "-q",
-        "--no-deps",
-        "--no-compile",
-        "--target",
-        folder,
-        "verl==0.9.1",
-    ]
-    if not (folder / "verl").exists() and subprocess.run(command).returncode:
-        pytest.skip("verl could not be installed")
-    return folder / "verl"
-
-
 def test_verls_own_classes_load_our_parquet(verl, tmp_path, bpe, build):
     build("prompts", QUESTIONS, tmp_path / "rl.parquet", tokenizer=None, engine=None)
     build("chat", [PLAIN, WITH_TOOLS], tmp_path / "sft.parquet", tokenizer=None, engine=None)
     run = subprocess.run(
-        [sys.executable, "-c", LOAD_WITH_VERL, verl, bpe], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "-c", LOAD_WITH_VERL, verl / "verl", bpe], cwd=tmp_path, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stderr
     found = json.loads((tmp_path / "found.json").read_text())

@@ -37,9 +37,9 @@ def as_csv(texts, header=("id", "text"), **options):
     return file.getvalue().encode()
 
 
-def as_parquet(texts, **options):
+def as_parquet(texts, column="text", **options):
     file = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.table({"text": texts}), file, **{"row_group_size": 16} | options)
+    pyarrow.parquet.write_table(pyarrow.table({column: texts}), file, **{"row_group_size": 16} | options)
     return file.getvalue()
 
 
@@ -63,7 +63,11 @@ FORMS = {
     "objects.json": "".join(json.dumps({"text": text}, indent=1) for text in TEXTS).encode(),
     "a.csv": as_csv(TEXTS),
     "excel.csv": b"\xef\xbb\xbfsep=;\r\nOur corpus;\r\n\r\n" + as_csv(TEXTS, ("ID", " Text"), delimiter=";") + b";\r\n",
+    "titled.csv": b"Text,,\r\nCorpus, text, 2024, final\r\n" + as_csv(TEXTS),
+    "joined.csv": b"".join(b"\xef\xbb\xbf" + as_csv(texts) for texts in (TEXTS[:90], TEXTS[90:])),
     "a.tsv": as_csv(TEXTS, delimiter="\t"),
+    "capitals.jsonl": as_jsonl(TEXTS).replace(b'"text":', b'"Text":'),
+    "capitals.parquet": as_parquet(TEXTS, "TEXT"),
     "a.parquet": as_parquet(TEXTS),
 }
 
@@ -73,6 +77,29 @@ def test_every_form_of_a_file_gives_the_same_documents(name, tmp_path, build, de
     (tmp_path / name).write_bytes(FORMS[name])
     assert build("text", tmp_path / name)["counts"]["read"] == len(TEXTS)
     assert decoded() == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.csv", "sep=;\ntext\na, b\n", ["a, b"]),
+        ("a.csv", 'text\na, b\nc; d\n"e, ""f"""\ntext\n', ["a, b", "c; d", 'e, "f"', "text"]),
+        ("a.TSV", "text\na, b\n", ["a, b"]),
+        ("a.csv", "Text\nid,text\n1,a\n", ["a"]),
+        ("a.csv", "Text,,\nid,text,source\n1,a,web\n", ["a"]),
+        ("a.csv", "Exported,today\n\nid,text\n1,a\n", ["a"]),
+        ("a.csv", 'id, text\n1, "a, b"\n2, c\n', ["a, b", "c"]),
+        ("a.csv", "id,text\n1, indented\n", [" indented"]),
+        ("a.csv", '"row\nnumber",text\n1,a\n', ["a"]),
+        ("a.csv", 'id,text\n1,"a\nx|text|y\n1|2|3"\n', ["a\nx|text|y\n1|2|3"]),
+        ("a.txt", "\ufeffa\n\ufeffb\n", ["a", "b"]),
+        ("a.jsonl", '{"TEXT": "a", "text": "b"}', ["b"]),
+    ],
+)
+def test_files_as_people_write_them(name, content, texts, tmp_path, build, decoded):
+    (tmp_path / name).write_text(content)
+    build("text", tmp_path / name)
+    assert decoded() == texts
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
@@ -106,7 +133,7 @@ def test_limit_takes_the_first_records(limit, build, decoded, small_shards):
 BAD_LINES = {
     "bad JSON": b'{"text": "open',
     "not UTF-8": b'{"text": "caf\xe9"}',
-    "no 'text' field": b'{"Text": "x"}',
+    "no 'text' field": b'{"Text": "x", "TEXT": "y"}',
     "'text' is null": b'{"text": null}',
     "'text' is 7": b'{"text": 7}',
     "lone surrogate": rb'{"text": "half \ud83d"}',
@@ -137,13 +164,16 @@ BAD_FILES = {
     "comma.csv": (as_csv(WORDS).replace(b"word 250", b"one, two"), ":252: 3 cells"),
     "quote.csv": (as_csv(WORDS).replace(b"word 250", b'"open'), ":252: bad CSV"),
     "header.csv": (as_csv(WORDS, ("id", "body")), ":1: no header names a column 'text'"),
+    "value.csv": (b"id,type,body\n1,image,\n2,text,a\n3,text,b\n", ":1: no header names a column 'text'"),
+    "unnamed.csv": (b"text\n1,a\n2,b\n", ":2: 2 cells under a header of 1"),
+    "gbk.csv": ("编号,文本\n".encode("gbk"), ":1: this is not UTF-8"),
     "twice.csv": (as_csv(WORDS, ("text", "TEXT")), ":1: two columns"),
     "a.json": (as_array(WORDS, indent=0).replace(b'"word 250"', b"oops"), ":753: bad JSON"),
     "short.json": (as_array(WORDS, indent=0)[:-2], ":901: .*cut short"),
     "array.jsonl": (as_array(WORDS, indent=0), ":1: .*--format json"),
-    "a.parquet": (as_parquet([*WORDS, None]), r":301 \(row 301\): 'text' is null"),
-    "bytes.parquet": (as_parquet(pyarrow.array([b"a", b"\xff"]).view(pyarrow.string())), ":2 .*not UTF-8"),
-    "short.parquet": (as_parquet(WORDS)[:-9], ":1 .*truncated"),
+    "a.parquet": (as_parquet([*WORDS, None]), ", row 301: 'text' is null"),
+    "bytes.parquet": (as_parquet(pyarrow.array([b"a", b"\xff"]).view(pyarrow.string())), ", row 2: .*not UTF-8"),
+    "short.parquet": (as_parquet(WORDS)[:-9], ", row 1: .*truncated"),
     "a.jsonl.gz": (gzip.compress(as_jsonl(WORDS))[:-8], ":301: .*truncated"),
     "a.csv.gz": (gzip.compress(as_csv(WORDS))[:-8], ":302: .*truncated"),
     "a.jsonl.zst": (zstd(as_jsonl(WORDS))[:-8], ":1: .*truncated"),

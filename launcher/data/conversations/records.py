@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from launcher.data.options import Options
-from launcher.data.records import BadRecord, Record, show, value_of
+from launcher.data.records import BadRecord, Record, lowered, show, value_of
 
 # The fields that may hold each part, the likeliest first.
 USUAL = {
@@ -16,6 +16,8 @@ USUAL = {
     "history": ("history",),
     "tools": ("tools",),
 }
+# A chat learns the worked reply, where a record has both that and the bare answer.
+REPLIES = ("output", "response", "completion", "solution", "answer", "labels", "ground_truth")
 ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
     **dict.fromkeys(["gpt", "bot", "model", "chatgpt", "function_call"], "assistant"),
@@ -35,10 +37,15 @@ class Fields:
 
     def __init__(self, options: Options) -> None:
         self.mapped, self.system = options.map_keys, options.system
-        self.keys = (*filter(None, self.mapped.values()), *(key for keys in USUAL.values() for key in keys))
+        usual = USUAL | {"response": REPLIES} if options.kind == "chat" else USUAL
+        # A field that is mapped to one part is not taken for another as well.
+        taken = {key.lower() for key in self.mapped.values()}
+        self.usual = {part: [key for key in keys if key not in taken] for part, keys in usual.items()}
+        self.keys = (*filter(None, self.mapped.values()), *(key for keys in self.usual.values() for key in keys))
         self.keys += ("enable_thinking",)
 
     def conversation(self, record: Record) -> Conversation:
+        record = lowered(record)
         messages = self._turns(record)
         if messages is None:
             messages = self._asked(record)
@@ -51,6 +58,9 @@ class Fields:
 
     def question(self, record: Record) -> tuple[Conversation, Any]:
         """The conversation up to the reply, and the right answer."""
+        record = lowered(record)
+        if "response" not in self.mapped and isinstance(reward := record.get("reward_model"), str):
+            raise BadRecord(f"'reward_model' is the text {show(reward)}, not verl's object; see --map-keys")
         messages = self._turns(record) or self._asked(record)
         reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else None
         answer = self._find(record, "response") if reply else self._required(record, "response")
@@ -63,14 +73,14 @@ class Fields:
     def _find(self, record: Record, part: str) -> Any:
         if part in self.mapped:
             return value_of(record, self.mapped[part]) if self.mapped[part] else None
-        for key in USUAL[part]:
+        for key in self.usual[part]:
             if record.get(key) is not None:
                 return record[key]
         return None
 
     def _required(self, record: Record, part: str) -> Any:
         if (value := self._find(record, part)) is None:
-            keys = " or ".join([self.mapped[part]] if self.mapped.get(part) else USUAL[part])
+            keys = " or ".join([self.mapped[part]] if self.mapped.get(part) else self.usual[part])
             raise BadRecord(f"there is no {part} in {keys}; this record has {show(list(record))}; see --map-keys")
         return value
 
@@ -88,10 +98,10 @@ class Fields:
                 _message({"role": role, "content": said})
                 for role, said in zip(("user", "assistant"), pair, strict=True)
             ]
-        prompt = self._required(record, "prompt")
+        query = self._find(record, "query")
+        prompt = "" if query and self._find(record, "prompt") is None else self._required(record, "prompt")
         if isinstance(prompt, list) and prompt:
             return messages + list(map(_message, prompt))
-        query = self._find(record, "query")
         parts = [as_text(prompt, "the prompt"), "" if query is None else as_text(query, "the input")]
         return [*messages, {"role": "user", "content": "\n".join(filter(None, parts))}]
 
@@ -137,7 +147,7 @@ def _message(turn: Any) -> Record:
         raise BadRecord(f"a message must be an object with a role and content, not {show(turn)}")
     # Parquet gives each message every other one's fields, as nulls.
     message = {key: value for key, value in turn.items() if value is not None}
-    speaker = str(message.pop("from", None) or message.get("role")).lower()
+    speaker = str(message.pop("from", None) or message.get("role")).strip().lower()
     if speaker not in ROLES:
         raise BadRecord(f"a message's role is {show(turn.get('role') or turn.get('from'))}; known: {', '.join(ROLES)}")
     content = message.pop("value", message.get("content"))

@@ -26,6 +26,8 @@ def _conversation(fields: Fields, record: Record) -> Conversation:
         reply["content"].strip() or reply.get("tool_calls") or reply.get("reasoning_content") for reply in replies
     ):
         raise BadRecord("there is nothing to learn from: the assistant says nothing")
+    if any(reply.get(mark) == 0 for reply in replies for mark in ("weight", "loss")):
+        raise BadRecord("a reply's weight or loss is 0, but every reply is learned; remove the reply or the mark")
     return conversation
 
 

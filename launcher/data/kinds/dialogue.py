@@ -1,5 +1,7 @@
 """[CLS] u1 [SEP] u2 [SEP], for each dialogue."""
 
+import re
+
 from launcher.data.kinds.base import EMPTY, Encoded, Kind, sequence_writer
 from launcher.data.options import Options
 from launcher.data.readers import Reader
@@ -17,7 +19,7 @@ class Dialogue(Kind):
 
     def prepare(self, record: Record) -> list[str]:
         lines = value_of(record, self.key)
-        lines = lines.split("\n") if isinstance(lines, str) else lines
+        lines = re.split(r"\r\n?|\n", lines) if isinstance(lines, str) else lines
         if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
             raise BadRecord(f"{self.key!r} is {show(lines)}, not a list of utterances")
         if not (utterances := list(filter(str.strip, lines))):

@@ -13,7 +13,7 @@ from launcher.data.kinds.chat import Rows
 from launcher.data.options import Options
 from launcher.data.ragged import Ragged
 from launcher.data.readers import Reader
-from launcher.data.records import BadRecord, Record, Skip, value_of
+from launcher.data.records import BadRecord, Record, Skip, lowered, value_of
 from launcher.data.tokenizers import Tokenizer
 from launcher.data.writers.indexed import Indexed
 
@@ -59,6 +59,7 @@ class PackedPrompts(Kind):
 
 class PromptRows(Rows):
     def prepare(self, record: Record) -> tuple[Record, list[Piece]]:
+        record = lowered(record)
         question, answer = self.fields.question(record)
         if not (source := record.get("data_source") or self.options.data_source):
             source = self.options.destination.stem

@@ -1,24 +1,15 @@
 """CSV, as programs and spreadsheets save it."""
 
+import codecs
 import csv
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from launcher.data.inputs import InputFile
 from launcher.data.readers.base import Batch, Format, Row, Slice
-from launcher.data.readers.stream import BLOCK, MAX_RECORD, Stream, check_record_size, decode
-from launcher.data.records import BadRecord, Record, show
-
-DELIMITERS = ",;\t|"
-# Titles and notes may stand above the header.
-HEADER_WITHIN = 20
-
-
-class Header(NamedTuple):
-    line: int
-    delimiter: str
-    names: list[str]
+from launcher.data.readers.csv_header import Header, find_header
+from launcher.data.readers.stream import BLOCK, Stream, check_record_size, decode
+from launcher.data.records import BadRecord, Record
 
 
 class Cells:
@@ -26,19 +17,19 @@ class Cells:
 
     def __init__(self, piece: Slice, header: Header) -> None:
         self.stream = Stream(piece)
-        self.header = header
+        self.header, self.names = header, header.names
         self.lines = self.offset = self.row_offset = 0
 
     def __iter__(self) -> Iterator[tuple[int, Record | BadRecord]]:
-        csv.field_size_limit(2 * MAX_RECORD)
         lines = islice(self._lines(), 0 if self.stream.piece.start else self.header.line, None)
-        reader = csv.reader(lines, delimiter=self.header.delimiter, strict=True)
+        reader = csv.reader(lines, delimiter=self.header.delimiter, skipinitialspace=self.header.padded, strict=True)
         while True:
             line = self.lines + 1 if self.lines or self.stream.piece.start else self.header.line + 1
             self.row_offset = self.offset
             try:
                 cells = next(reader)
-                if any(map(str.strip, cells)):
+                # Files that were joined end to end repeat their header.
+                if any(map(str.strip, cells)) and (cells != self.header.cells or len(cells) == 1):
                     yield line, self._record(cells)
             except StopIteration:
                 return
@@ -53,10 +44,11 @@ class Cells:
             for line in block.splitlines(keepends=True):
                 self.lines += 1
                 self.offset += len(line)
-                yield line.decode("latin-1")  # cells are decoded one by one, so that a bad one spoils only its row
+                # Cells are decoded one by one, so that a bad one spoils only its row.
+                yield line.removeprefix(codecs.BOM_UTF8).decode("latin-1")
 
     def _record(self, cells: list[str]) -> Record:
-        names = self.header.names
+        names = self.names
         if any(cells[len(names) :]):
             raise BadRecord(f"{len(cells)} cells under a header of {len(names)}; quote text that holds the separator")
         return {name: decode(cell.encode("latin-1")) for name, cell in zip(names, cells, strict=False)}
@@ -65,7 +57,7 @@ class Cells:
 class CsvFile(Format):
     def read(self, piece: Slice) -> Iterator[Batch]:
         try:
-            cells = Cells(piece, self._header(piece.file))
+            cells = Cells(piece, find_header(piece.file, self.keys))
         except BadRecord as fault:
             yield Batch([(1, fault)], 0, piece.size, 0)
             return
@@ -80,27 +72,10 @@ class CsvFile(Format):
 
     def cuts(self, file: InputFile, size: int) -> Iterator[int]:
         try:
-            cells, last = Cells(Slice.whole(file), self._header(file)), 0
+            cells, last = Cells(Slice.whole(file), find_header(file, self.keys)), 0
         except BadRecord:
             return
         for _, record in cells:
             if cells.offset - last >= size and not isinstance(record, BadRecord):
                 last = cells.offset
                 yield cells.stream.byte_order_mark + last
-
-    def _header(self, file: InputFile) -> Header:
-        """The first line to name a wanted column, under whichever separator makes it do so."""
-        wanted = {key.lower(): key for key in self.keys}
-        lines = (line for block in Stream(Slice.whole(file)).whole_lines() for line in block.splitlines())
-        top = [line[: 1 << 16].decode(errors="replace").replace("\0", "") for line in islice(lines, HEADER_WITHIN)]
-        for number, line in enumerate(top, 1):
-            for delimiter in DELIMITERS:
-                names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-                names = [name if name in self.keys else wanted.get(name.lower(), name) for name in names]
-                if repeated := [key for key in self.keys if names.count(key) > 1]:
-                    raise BadRecord(f"two columns are named {repeated[0]!r}; rename one")
-                if any(name in self.keys for name in names):
-                    return Header(number, "\t" if len(names) == 1 and ".tsv" in file.path else delimiter, names)
-        if not any(top):
-            return Header(0, ",", [])
-        raise BadRecord(f"no header names a column {' or '.join(map(repr, self.keys))}; the file starts {show(top[0])}")

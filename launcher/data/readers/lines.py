@@ -83,7 +83,7 @@ class PlainText(Lines):
 
     def _record(self, line: bytes) -> Record | BadRecord:
         try:
-            text = decode(line)
+            text = decode(line).removeprefix("\ufeff")  # as `cat` leaves them
         except BadRecord as fault:
             return fault.with_traceback(None)
         return {self.keys[0]: "" if text.isspace() else text}

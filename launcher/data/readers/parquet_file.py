@@ -46,7 +46,8 @@ class ParquetFile(Format):
         try:
             with pyarrow.parquet.ParquetFile(piece.file.path, buffer_size=BLOCK, pre_buffer=False) as file:
                 names = file.schema_arrow.names
-                columns = [name for name in names if name in self.keys] if self.only else names
+                wanted = {key.lower() for key in self.keys}
+                columns = [name for name in names if name.lower() in wanted] if self.only else names
                 if not columns:
                     raise BadRecord(f"there is no {self.keys[0]!r} column; this file has {show(names)}")
                 groups = {n: file.metadata.row_group(n) for n in range(piece.start, piece.stop or file.num_row_groups)}
