@@ -10,6 +10,7 @@ BAR = 40
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s PATH [--show N...] [--tokenizer NAME] [--json]"  # --show would swallow a later PATH
     parser.add_argument("path", type=Path, metavar="PATH", help="what --output was, or any of the dataset's files")
     parser.add_argument(
         "--show", type=int, nargs="+", action="extend", default=[], metavar="N", help="decode these documents, from 0"

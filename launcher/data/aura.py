@@ -34,7 +34,7 @@ def translate(config: dict[str, Any]) -> dict[str, Any]:
     thinking = values.pop("enable_thinking", False)
     if values.get("prompt_type") == "qwen3":
         # Its rules for thinking are in the model's own template.
-        values |= {"prompt_type": None, "template_var": {"enable_thinking": thinking}}
+        values |= {"prompt_type": None, "prompt_type_path": None, "template_var": {"enable_thinking": thinking}}
     elif not values.get("prompt_type") and not values.get("chat_template"):
         values["prompt_type"] = "empty"
     return values

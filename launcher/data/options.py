@@ -202,6 +202,13 @@ def _check_together(options: Options, output: str) -> None:
         raise ConfigError("--tokenizer must be given: a folder, tokenizer.json, SentencePiece model or hub name")
     if options.to_parquet and options.overlong == "cut":
         raise ConfigError("Parquet holds text, which cannot be cut at a token; use --overlong drop")
+    if options.overlong == "cut" and not options.max_length:
+        raise ConfigError("--overlong cut needs --max-length")
+    for name in ("chat_template", "prompt_type", "template_var"):
+        if options.to_parquet and not options.max_length and getattr(options, name):
+            raise ConfigError(f"{dashed(name)} changes nothing in Parquet, to which verl applies its own template")
+    if options.prompt_type_path and not options.prompt_type:
+        raise ConfigError("--prompt-type-path needs --prompt-type, to choose one of its templates")
     if options.chat_template and options.prompt_type:
         raise ConfigError("--chat-template and --prompt-type both choose the template; give one")
     for key in (options.key, *options.extra_key):

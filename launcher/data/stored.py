@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from launcher.data.destination import LABELLED_FILES
 from launcher.data.manifest import Manifest, read_manifest
 from launcher.data.ragged import Array, Ragged
 from launcher.data.writers import CHUNK
@@ -56,17 +57,16 @@ class Dataset:
 
 def open_dataset(given: Path) -> Dataset:
     """`given` is what --output was, or any of the dataset's files."""
+    if given.name in ("manifest.json", *LABELLED_FILES) and given.is_file():
+        given = given.parent
     base = re.sub(r"\.(manifest\.json|skipped\.jsonl|bin|idx)$", "", given.name)
     # A file's name does not say where the prefix ends and the key begins, so try each place.
     cuts = [match.start() for match in re.finditer("_", base)][::-1] if base.endswith("_document") else []
-    for prefix in [base, *(base[:cut] for cut in cuts)]:
+    for prefix in [given.name, base, *(base[:cut] for cut in cuts)]:
         path = given.parent / prefix
-        for place in (
-            given.parent / f"{prefix}.manifest.json",
-            path if prefix == "manifest.json" else path / "manifest.json",
-        ):
+        for place in (given.parent / f"{prefix}.manifest.json", path / "manifest.json"):
             manifest = read_manifest(place)
-            if manifest and (prefix == base or f"{base}.idx" in manifest["files"]):
+            if manifest and (prefix in (given.name, base) or f"{base}.idx" in manifest["files"]):
                 return Dataset(path, manifest, _listed_files(place.parent, manifest))
     path = given.parent / base
     names = (f"{glob.escape(base)}.idx", f"{glob.escape(base)}_*_document.idx")

@@ -52,6 +52,9 @@ def test_yaml_and_the_command_line_take_the_same_options(tmp_path, cli, bpe):
         ({"input": "absent.jsonl"}, "does not exist"),
         ({"input": __file__}, "--format"),
         ({"kind": "chat", "prompt_type": "other"}, "--prompt-type-path"),
+        ({"kind": "chat", "prompt_type_path": __file__}, "needs --prompt-type"),
+        ({"kind": "chat", "overlong": "cut"}, "needs --max-length"),
+        ({"kind": "chat", "output": "a.parquet", "template_var": "a=b"}, "--template-var changes nothing"),
     ],
 )
 def test_a_wrong_option_names_its_fix(change, message, tmp_path, bpe):
@@ -102,7 +105,10 @@ def test_inspect_opens_every_kind(tmp_path, build, out, words):
     build("dialogue", [{"text": ["the", "node"]}], tmp_path / "a.pkl", tokenizer=words)
     assert inspect(tmp_path / "a.pkl", [0])["shown"][0]["text"]["text"] == "[CLS] the [SEP] node [SEP]"
     build("labelled", [{"id": name, "text": name, "label": 0} for name in "abc"], tmp_path / "folder")
-    assert inspect(tmp_path / "folder")["documents"] == 3
+    for name in ("folder", "folder/manifest.json", "folder/test.jsonl"):
+        assert inspect(tmp_path / name)["documents"] == 3
+    build("text", ["one"], tmp_path / "named.bin")
+    assert inspect(tmp_path / "named.bin")["documents"] == 1
 
 
 @pytest.mark.parametrize(
