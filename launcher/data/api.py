@@ -14,7 +14,7 @@ from launcher.data.destination import Destination
 from launcher.data.inputs import find_inputs
 from launcher.data.manifest import Manifest, describe_job
 from launcher.data.options import Options, parse_options
-from launcher.data.progress import megabytes
+from launcher.data.progress import counted, megabytes
 from launcher.data.tokenizer_files import find_tokenizer
 from launcher.errors import ConfigError, LaunchError
 from launcher.log import Formatter, logger
@@ -69,7 +69,9 @@ def _build(options: Options) -> Manifest:
     if destination.stage.exists() or not (manifest := destination.finished(about["fingerprint"])):
         with destination.claim():
             if not (manifest := destination.finished(about["fingerprint"])):
-                logger.info("reading %s in %d files", megabytes(sum(file.size for file in files)), len(files))
+                logger.info(
+                    "reading %s in %s", megabytes(sum(file.size for file in files)), counted(len(files), "file")
+                )
                 if options.kind == "labelled":
                     from launcher.data import labelled
 
@@ -87,7 +89,7 @@ def _build(options: Options) -> Manifest:
 def summarize(manifest: Manifest) -> str:
     counts = manifest["counts"]
     why = ", ".join(f"{count:,} {reason}" for reason, count in counts["skipped_by_reason"].items())
-    parts = [f"{counts['read']:,} records read, {counts['written']:,} written, {counts['skipped']:,} skipped"]
+    parts = [f"{counted(counts['read'], 'record')} read, {counts['written']:,} written, {counts['skipped']:,} skipped"]
     parts[0] += f" ({why})" if why else ""
     if counts["cut"]:
         parts.append(f"{counts['cut']:,} cut")

@@ -16,6 +16,7 @@ from launcher.data.options import Options
 from launcher.data.parts import Job
 from launcher.data.pools import Pool, WorkerLost
 from launcher.data.pools.local import LocalPool
+from launcher.data.progress import counted
 from launcher.data.shards import plan_shards
 from launcher.data.tokenizer_files import TokenizerFiles
 from launcher.data.tokenizers import Tokenizer
@@ -67,10 +68,8 @@ def _build(
         raise ConfigError(f"{path} changed while it was being read; run again once it is complete")
     counts = describe_counts(assembly.counts)
     if not assembly.counts.written:
-        skipped = dict(assembly.counts.skipped_by_reason)
-        raise ConfigError(
-            f"nothing to write: read {assembly.counts.read} records" + (f", skipped {skipped}" * bool(skipped))
-        )
+        why = "".join(f", {count:,} {reason}" for reason, count in assembly.counts.skipped_by_reason.items())
+        raise ConfigError(f"nothing to write: read {counted(assembly.counts.read, 'record')}{why}")
     if tokenizer:
         about = about | {
             "tokenizer": about["tokenizer"] | {"vocabulary_size": tokenizer.vocabulary.size, "engine": engine}
@@ -91,7 +90,7 @@ def _pool(job: Job, files: list[InputFile], shards: int) -> Iterator[Pool]:
             _load_reference(job)
             if cluster.is_usable():
                 hosts = {cluster.hosts[actor] for actor in cluster.admitted}
-                logger.info("%d shards for %d workers on %d Ray nodes", shards, len(cluster.admitted), len(hosts))
+                _announce(shards, len(cluster.admitted), counted(len(hosts), "Ray node"))
                 yield cluster
                 return
         logger.warning("no node of the cluster can take part, so this machine does the work")
@@ -100,8 +99,12 @@ def _pool(job: Job, files: list[InputFile], shards: int) -> Iterator[Pool]:
         _load_reference(job)
         loading.result()
     with contextlib.closing(LocalPool(job, shards)) as local:
-        logger.info("%d shards for %d workers on this machine", shards, local.workers)
+        _announce(shards, local.workers, "this machine")
         yield local
+
+
+def _announce(shards: int, workers: int, where: str) -> None:
+    logger.info("%s for %s on %s", counted(shards, "shard"), counted(workers, "worker"), where)
 
 
 def _load_reference(job: Job) -> None:

@@ -29,10 +29,10 @@ class Cluster:
         flags += (f"--node-ip-address={host.ip}", "--num-cpus=1", "--object-store-memory=80000000")
         return host.start("ray", "start", *flags, env=TOKEN)
 
-    def start(self, name, *options, source=None, engine="reference"):
+    def start(self, name, *options, source=None, engine="reference", within=()):
         command = ["preprocess", "text", source or self.source, "--output", f"{name}/data", "--engine", engine]
         command += ["--tokenizer", self.tokenizer, *options]
-        return self.bed[0].start("launch-cluster", *command, env=TOKEN | {"RAY_ADDRESS": self.address})
+        return self.bed[0].start(*within, "launch-cluster", *command, env=TOKEN | {"RAY_ADDRESS": self.address})
 
     def wait_for_parts(self, name, run):
         parts = lambda: len(list(self.folder.glob(f"{name}/.data.work/*.parts/[0-9]*")))  # noqa: E731
@@ -105,6 +105,15 @@ def test_nodes_that_see_other_files_are_left_out_and_named(cluster):
     assert list(cluster.finish("unseen", run)) == ["host0"]
     assert re.search(r"left out host1 .*cannot write to the same /tmp/scratch", run.output)
     assert re.search(r"left out host2 .*does not see the same /tmp/in.jsonl", run.output)
+
+
+def test_the_driver_does_the_work_when_no_node_sees_its_files(cluster):
+    """It runs in a mount namespace of its own, as in a container beside the cluster."""
+    script = 'mount -t tmpfs none /mnt && cp "$0" /mnt/in.jsonl && exec "$@"'
+    private = ["unshare", "--mount", "sh", "-c", script, cluster.source]
+    run = cluster.start("apart", source="/mnt/in.jsonl", engine="fast", within=private)
+    assert cluster.finish("apart", run) == {}
+    assert "no node of the cluster can take part" in run.output
 
 
 def test_a_bad_record_on_a_worker_is_named_without_a_traceback(cluster):
