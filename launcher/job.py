@@ -65,8 +65,9 @@ class Job:
         if self.settings.max_retries is not None:
             return self.settings.max_retries
         # With no checkpoint to go back to, a restart would silently train from step 0.
-        is_users_command = self.has_trainer and not (self.trainer.built_in or self.trainer.own_script)
-        return 0 if is_users_command and not self.checkpoint_dir else DEFAULT_MAX_RETRIES
+        is_described = self.recipe.config.document or not self.trainer.built_in
+        cannot_resume = self.has_trainer and is_described and not (self.checkpoint_dir or self.trainer.own_script)
+        return 0 if cannot_resume else DEFAULT_MAX_RETRIES
 
     @property
     def uses_ray(self) -> bool:

@@ -13,7 +13,7 @@ from launcher.devices import detect
 from launcher.errors import ConfigError
 from launcher.job import load_job
 from launcher.kubernetes import Pods, to_yaml, volcano_job
-from launcher.kubernetes.manifest import ASCEND, TOKEN_KEY
+from launcher.kubernetes.manifest import ASCEND, RESTARTS, TOKEN_KEY
 from launcher.kubernetes.text import object_name, quantity
 from launcher.kubernetes.volumes import FORMS, lasting_mounts, read_volume
 from launcher.log import logger
@@ -40,7 +40,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--cpu", help="CPUs for each pod")
     add("--memory", help="memory for each pod, such as 1000Gi")
     add("--shm", help="a limit for /dev/shm (default: the pod's memory)")
-    add("--node-selector", action="append", default=[], metavar="LABEL=VALUE", help="may be repeated")
+    add("--node-selector", action="append", default=[], metavar="NAME=VALUE", help="may be repeated")
+    add("--annotation", action="append", default=[], metavar="NAME=VALUE", help="for the Job and its pods")
+    add("--restart", choices=RESTARTS, default="job", help="what a killed pod restarts; pod needs Volcano 1.11")
     add("--host-network", action="store_true", help="use the hosts' network, with one pod on each")
     add("--pull-secret", metavar="SECRET", help="the Secret for the image's registry")
     add("--command", default="launch-cluster", help="what the pods run, such as pod-entrypoint (default: %(default)s)")
@@ -74,7 +76,9 @@ def run(args: argparse.Namespace) -> int:
         mounts=[*given, *lasting],
         resources=_resources(args, settings, environ),
         shm=args.shm and quantity(args.shm, "--shm"),
-        node_selector=dict(map(_selector, args.node_selector)),
+        node_selector=dict(_pair(text, r"[\w.-]{0,63}", "--node-selector") for text in args.node_selector),
+        annotations=dict(_pair(text, "(?s:.*)", "--annotation") for text in args.annotation),
+        restart=args.restart,
         host_network=args.host_network,
         namespace=args.namespace and object_name(args.namespace, "--namespace"),
         queue=args.queue and object_name(args.queue, "--queue"),
@@ -126,7 +130,7 @@ def _resources(args: argparse.Namespace, settings: Settings, environ: Mapping[st
     return ({args.resource: str(cards)} if cards else {}) | asked
 
 
-def _selector(text: str) -> tuple[str, str]:
-    if not (match := re.fullmatch(r"([\w./-]+)=([\w.-]{0,63})", text, re.ASCII)):
-        raise ConfigError(f"--node-selector {text[:80]}: expected LABEL=VALUE")
+def _pair(text: str, value: str, option: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(rf"([\w./-]+)=({value})", text, re.ASCII)):
+        raise ConfigError(f"{option} {text[:80]}: expected NAME=VALUE")
     return match[1], match[2]

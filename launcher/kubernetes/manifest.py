@@ -19,6 +19,8 @@ TOKEN_KEY = "token"
 CLEAN_UP_SECONDS = 90
 # Stopped by SIGTERM, or by SIGKILL: the other pods are waiting for this one's replacement.
 REPLACEABLE_STATUSES = (143, 137)
+# Volcano before 1.11 accepts RestartPod, and then does nothing.
+RESTARTS = {"job": "RestartJob", "pod": "RestartPod"}
 ASCEND = "huawei.com/Ascend910"
 
 
@@ -36,6 +38,8 @@ class Pods:
     resources: Mapping[str, str]
     shm: str | None
     node_selector: Mapping[str, str]
+    annotations: Mapping[str, str]
+    restart: str  # a key of RESTARTS
     host_network: bool
     namespace: str | None
     queue: str | None
@@ -47,7 +51,8 @@ def volcano_job(job: Job, pods: Pods) -> dict[str, Any]:
     labels = {"app.kubernetes.io/name": "launch-cluster", "app.kubernetes.io/instance": pods.name}
     if ASCEND in pods.resources:
         labels["ring-controller.atlas"] = "ascend-910b"  # MindCluster's scheduler, for A2 and A3
-    template = {"metadata": {"labels": labels}, "spec": _pod(job, pods)}
+    metadata = _given({"labels": labels, "annotations": _annotations(pods)})
+    template = {"metadata": metadata, "spec": _pod(job, pods)}
     spec = {
         "schedulerName": "volcano",
         "queue": pods.queue,
@@ -55,25 +60,31 @@ def volcano_job(job: Job, pods: Pods) -> dict[str, Any]:
         # The launcher counts restarts itself, and one of them can replace every pod.
         "maxRetry": min((job.max_retries + 1) * pods.count + 1, 2**31 - 1),
         "plugins": {"env": [], "svc": ["--publish-not-ready-addresses=true"]},
-        "policies": _policies(job),
+        "policies": _policies(job, pods),
         "tasks": [{"name": TASK, "replicas": pods.count, "template": template}],
     }
     return {
         "apiVersion": "batch.volcano.sh/v1alpha1",
         "kind": "Job",
-        "metadata": _given({"name": pods.name, "namespace": pods.namespace, "labels": labels}),
+        "metadata": _given({"name": pods.name, "namespace": pods.namespace}) | metadata,
         "spec": _given(spec),
     }
 
 
-def _policies(job: Job) -> list[dict[str, Any]]:
+def _annotations(pods: Pods) -> dict[str, str]:
+    """Told nothing of the hardware, MindCluster's scheduler refuses a pod of over 8 chips."""
+    is_a3 = int(pods.resources.get(ASCEND, 0)) > 8 and "accelerator-type" not in pods.node_selector
+    return ({"huawei.com/schedule_policy": "chip2-node16"} if is_a3 else {}) | dict(pods.annotations)
+
+
+def _policies(job: Job, pods: Pods) -> list[dict[str, Any]]:
     """Volcano makes a deleted pod again unasked, and fails the Job once every pod has exited with a bad verdict.
 
     There is no rule for PodFailed, which an eviction raises too.
     """
     if not job.max_retries:
         return [{"event": "PodEvicted", "action": "TerminateJob"}]
-    return [{"exitCode": status, "action": "RestartPod"} for status in REPLACEABLE_STATUSES]
+    return [{"exitCode": status, "action": RESTARTS[pods.restart]} for status in REPLACEABLE_STATUSES]
 
 
 def _pod(job: Job, pods: Pods) -> dict[str, Any]:

@@ -123,7 +123,7 @@ def _add_servers(
 def _served_model(plan: Plan, job: Job, fleet: Fleet, step: Step) -> str:
     if own := weights.own_weights(step):
         return str(own)
-    if job.recipe.engine != "verl" and not (step.path / "actor").is_dir():
+    if weights.is_adapter(step) or (job.recipe.engine != "verl" and not (step.path / "actor").is_dir()):
         plan.changes.append(f"{step.path} has no weights that vLLM can load, so the trainer must send them")
         return fleet.config.model
     target, merge = weights.merged_weights(step, job.checkpoint_dir or step.path.parent, job.spared)

@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from tests.bed.runs import wait_until
+from tests.bed.runs import command_line, wait_until
 
 TRAINERS = Path(__file__).parents[1] / "trainers"
 
@@ -63,7 +63,7 @@ class Job:
 
     def find(self, index, word):
         """The processes on a host with this word in their command line."""
-        return [process for process in self.hosts[index].processes() if word in " ".join(process.cmdline())]
+        return [process for process in self.hosts[index].processes() if word in command_line(process)]
 
 
 class SteppingJob(Job):

@@ -17,6 +17,14 @@ def wait_until(condition, timeout=90, explain=lambda: ""):
     return value
 
 
+def command_line(process):
+    """Empty for one that has just ended."""
+    try:
+        return " ".join(process.cmdline())
+    except psutil.NoSuchProcess:
+        return ""
+
+
 class Run:
     def __init__(self, argv, log, env, depth=1):
         self.log = log

@@ -44,6 +44,14 @@ def files(layout, step):
                 "actor/ckpt_contents.json",
             ],
         ),
+        "verl-megatron-fsdp": (
+            f"global_step_{step}",
+            [
+                "data.pt",
+                *(f"actor/model/dist_ckpt/{name}" for name in distributed[:3]),
+                "actor/ckpt_contents.json",
+            ],
+        ),
         "megatron": (
             f"iter_{step:07}",
             [

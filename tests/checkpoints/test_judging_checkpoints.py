@@ -9,7 +9,10 @@ from launcher.checkpoints import preview
 from launcher.checkpoints.names import step_named
 from tests.checkpoints.saves import TRACKER, content, files, save, snapshot, tear, write
 
-KNOWN = "fsdp fsdp-separated fsdp-critic fsdp-sft verl-megatron verl-megatron-2 megatron megatron-dist hf deepspeed"
+KNOWN = """
+    fsdp fsdp-separated fsdp-critic fsdp-sft verl-megatron verl-megatron-2 verl-megatron-fsdp megatron megatron-dist hf
+    deepspeed
+"""
 
 
 def chosen(root):

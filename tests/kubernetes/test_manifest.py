@@ -14,7 +14,7 @@ EVERYTHING = shlex.split("""
     --name rl --namespace team --queue big --root /data/job --volume pvc:data:/data --volume pvc:data:/again:ro
     --volume nfs:files:/export:/models:ro --volume host:/usr/local/Ascend/driver --cpu 90 --memory 900Gi --shm 64Gi
     --node-selector accelerator-type=module-a3-16 --host-network --pull-secret registry --set cards_per_node=16
-    --env A=1 --fresh
+    --annotation sp-block=32 --restart pod --env A=1 --fresh
 """)
 
 
@@ -57,13 +57,24 @@ def test_it_fits_volcanos_schema(manifest, shared, args):
 
 def test_policies_and_grace_agree_with_the_launcher(manifest):
     job = manifest()
-    assert [volcano.action_for(job, "PodFailed", status) for status in (143, 137)] == ["RestartPod"] * 2
+    assert [volcano.action_for(job, "PodFailed", status) for status in (143, 137)] == ["RestartJob"] * 2
+    assert volcano.action_for(manifest("--restart", "pod"), "PodFailed", 137) == "RestartPod"
     assert [volcano.action_for(job, "PodFailed", status) for status in (1, 2, 3, 130)] == [None] * 4
     assert job["spec"]["maxRetry"] > 4 * 3 and pod_of(job)["restartPolicy"] == "Never"
     assert pod_of(job)["terminationGracePeriodSeconds"] > 300 + 60
 
     once = manifest("--set", "max_retries=0")
     assert volcano.action_for(once, "PodEvicted") == "TerminateJob" and not volcano.action_for(once, "PodFailed", 143)
+
+
+def test_mindcluster_is_told_of_a3_unless_the_user_has_chosen(manifest):
+    def policy(*args):
+        return manifest(*args)["metadata"].get("annotations", {}).get("huawei.com/schedule_policy")
+
+    a3 = ["--set", "cards_per_node=16"]
+    assert (policy(), policy(*a3)) == (None, "chip2-node16")
+    assert policy(*a3, "--node-selector", "accelerator-type=module-910b-16") is None
+    assert policy(*a3, "--annotation", "huawei.com/schedule_policy=chip8-node16") == "chip8-node16"
 
 
 def test_checkpoints_and_logs_are_always_on_a_volume(manifest):

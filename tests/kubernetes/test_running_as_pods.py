@@ -25,7 +25,7 @@ def apply(bed, *args):
 def test_the_starter_finishes_on_ray_after_a_pod_is_replaced_at_a_new_address(bed, cli):
     cli("init")
     options = ["--nodes", "2", "--set", "dashboard=false", "--set", "node_timeout=20s", "--command", ENTRY_POINT]
-    cluster = apply(bed, *options, "--", "--steps", "40", "--pause", "0.1")
+    cluster = apply(bed, *options, "--restart", "pod", "--", "--steps", "40", "--pause", "0.1")
     worker, master = cluster.create(1), cluster.create(0)
     master.expect("step 3:", timeout=150)
     old_address = cluster.hosts[1].ip
@@ -40,15 +40,18 @@ def test_the_starter_finishes_on_ray_after_a_pod_is_replaced_at_a_new_address(be
 
 
 @pytest.mark.parametrize("status", [0, 5])
-def test_every_pod_ends_as_the_trainer_does_after_the_master_is_replaced(bed, status):
+@pytest.mark.parametrize("replaced", [[0], [0, 1, 2]], ids=["the master", "every pod"])
+def test_every_pod_ends_as_the_trainer_does_after_a_replacement(bed, status, replaced):
     (bed.folder / "train.sh").write_text(TRAINER)
     (bed.folder / "base.conf").write_text("ray=false\ntrain_cmd=bash train.sh\ncheckpoint_dir=saved\nmax_retries=1\n")
     cluster = apply(bed, "--nodes", "3", "--fresh")
     for index in range(3):
         cluster.create(index)
     cluster.pods[0].expect("training 0")
-    assert cluster.evict(0) == 143
-    cluster.create(0).expect("training 1")
+    assert [cluster.evict(index) for index in replaced] == [143] * len(replaced)
+    for index in replaced:
+        cluster.create(index)
+    cluster.pods[0].expect("training 1")
     assert list(bed.folder.glob("claims/rl-data/**/saved/global_step_3")), "--fresh acted twice"
     (bed.folder / "status").write_text(str(status))
     assert [pod.wait() for pod in cluster.pods.values()] == [status] * 3

@@ -74,6 +74,13 @@ def test_weights_that_lack_a_shard_are_merged_instead(site):
     assert "megatron" in site.plan(20).nodes[2].commands["weights"].argv
 
 
+def test_a_lora_step_is_served_from_its_base_model_with_no_merge(site):
+    save(site, 20, "model_world_size_1_rank_0.pt", "lora_train_meta.json")
+    plan = site.plan(20)
+    assert served(plan) == Path("/models/Qwen3-8B") and "weights" not in plan.nodes[2].commands
+    assert any("the trainer must send them" in change for change in plan.changes)
+
+
 def test_the_users_own_resume_path_is_a_resume_for_the_servers_too(tmp_path):
     weights = write(tmp_path / "old/global_step_5/actor/huggingface/model.safetensors").parent
     train = {"trainer": {"resume_mode": "resume_path", "resume_from_path": "old/global_step_5/"}}

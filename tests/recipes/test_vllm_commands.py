@@ -72,7 +72,7 @@ def test_prefill_and_decode_get_their_roles_and_a_rank_table(tmp_path):
         ("kv_consumer", "1", "21024"),
         ("kv_consumer", "1", "21024"),
     ]
-    assert transfers[0]["kv_connector_module_path"] == "vllm_ascend.distributed.mooncake_connector"
+    assert transfers[0]["kv_connector"] == "MooncakeConnectorV1" and "kv_connector_module_path" not in transfers[0]
     assert "--enforce-eager" in prefill.argv and "--compilation-config" not in prefill.argv
     assert prefill.env["TASK_QUEUE_ENABLE"] == "2"
     assert flags(headless.argv)["--data-parallel-address"] == "203.0.113.3"

@@ -1,10 +1,9 @@
 import json
 import signal
 
-import psutil
-
 from tests.bed import wait_until
 from tests.bed.hosts import HOME
+from tests.bed.runs import command_line
 from tests.remote.site import Site
 
 AWKWARD = ["two words", "it's", '"quoted"', "$HOME", "$(touch x) `id`", "a;b|c&d", "*", "", "中文", "--conf"]
@@ -31,7 +30,7 @@ def test_a_job_is_started_watched_and_stopped_with_no_shared_disk(site):
     assert site.path("runs/token", site.hosts[1]).stat().st_mode & 0o777 == 0o600
     everything = "".join(run.output for run in site.bed.runs)
     assert token not in everything
-    assert not [process for process in site.left_running() if token in read_arguments(process)]
+    assert not [process for process in site.left_running() if token in command_line(process)]
 
     before = pids(site)
     assert "already running on every node" in site.run("up", "--detach")
@@ -50,13 +49,6 @@ def test_a_job_is_started_watched_and_stopped_with_no_shared_disk(site):
     assert "not running" in site.run("down")
     after = site.status()
     assert [node["exit_status"] for node in after["nodes"]] == [130] * 3 and after["verdict"]["status"] == 130
-
-
-def read_arguments(process):
-    try:
-        return " ".join(process.cmdline())
-    except psutil.NoSuchProcess:
-        return ""
 
 
 def test_up_follows_the_job_and_exits_as_it_does(site):

@@ -58,7 +58,7 @@ def _fsdp_faults(listing: Listing, tracked: bool) -> Iterator[str]:
 
 def _megatron_faults(listing: Listing, tracked: bool) -> Iterator[str]:
     # An asynchronous save writes data.pt first, so that proves nothing here.
-    yield from listing.missing(f"{folder}metadata.json" for folder in sorted(listing.find(f"{DIST_CKPT}.+")))
+    yield from listing.missing(_last_file(listing, folder) for folder in sorted(listing.find(f"{DIST_CKPT}.+")))
     for role in _roles(listing):
         if not any(path.endswith(WEIGHTS) for path in listing.find(rf"{role}(?:model/)?(?:huggingface|dist_ckpt)/.+")):
             yield f"{role or 'it'} has no weights"
@@ -68,6 +68,12 @@ def _megatron_faults(listing: Listing, tracked: bool) -> Iterator[str]:
     yield from listing.lacking(rf"({ROLE}(?:model/)?huggingface/model).*")
     if not tracked:
         yield from listing.lacking(MEGATRON_PARTS)
+
+
+def _last_file(listing: Listing, folder: str) -> str:
+    """Megatron-FSDP saves in torch's own format, with no common.pt, and only verl's list of contents ends that."""
+    is_torchs = listing.has(rf"{ROLE}ckpt_contents\.json") and not listing.has(rf"{folder}(common\.pt|metadata\.json)")
+    return f"{folder}.metadata" if is_torchs else f"{folder}metadata.json"
 
 
 def _files(listing: Listing) -> Iterable[str]:

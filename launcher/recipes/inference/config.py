@@ -14,7 +14,7 @@ from launcher.recipes.train_config import is_hub_name, read_map
 from launcher.yaml_edit import Document, Resolver
 
 MAX_COUNT = 1 << 16
-LLMDATADIST_REMOVED = (0, 13)
+LLMDATADIST_REMOVED = (0, 12)
 MODEL_KEYS = ("infer_model_path", "infer_mode_path")  # older files have the second spelling
 GRAPH_MODES = ("NONE", "PIECEWISE", "FULL", "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE")
 # These keys become vLLM's flags of the same name, and these its variables.
@@ -65,7 +65,7 @@ class InferConfig:
             needed = "at least 1" if self.split else "0"
             yield Problem(f"pd_mode is {int(self.split)}, so {self.place('decode_instance_count')} must be {needed}")
         if self.split and self.kv_backend == "llmdatadist" and self.version >= LLMDATADIST_REMOVED:
-            gone = "vllm-ascend has had no llmdatadist connector since 0.13"
+            gone = "vllm-ascend has had no llmdatadist connector since 0.12"
             yield Problem(f"{gone}; unless yours is patched, set {self.place('kv_backend')} to mooncake", fatal=False)
         if self.eager and self.optimised:
             yield Problem(f"{self.place('enforce_eager')} turns off the graphs that use_vllm_opt needs; keep one")

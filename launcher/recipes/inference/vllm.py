@@ -17,8 +17,8 @@ AURA_PATCH = "scripts/infer/vllm/patch_vllm.sh"
 AURA_EXTENSION = "aura.runner.infer_adapter.vllm.extension.custom_worker_extensions"
 DP_RPC_PORT, LLMDD_RPC_PORT, KV_PORT = 13397, 7778, 21022
 TRANSPOSED_MODELS = ("Qwen3.5-35B-A3B", "Qwen3.5-122B-A10B", "Qwen3.5-397B-A17B")
-# The versions in which vLLM gained and lost pass_config.enable_sp, and vllm-ascend moved its Mooncake connector.
-ENABLE_SP_ADDED, ENABLE_SP_REMOVED, MOONCAKE_MOVED = (0, 12), (0, 32), (0, 14)
+# The versions in which vLLM gained and lost pass_config.enable_sp.
+ENABLE_SP_ADDED, ENABLE_SP_REMOVED = (0, 12), (0, 32)
 DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_SERVER_DEV_MODE": "1",  # opens the route by which the trainer updates the weights
@@ -121,7 +121,7 @@ class Vllm:
         if config.sequence_parallel is not None:
             graphs["pass_config"] = {"enable_sp": config.sequence_parallel}
         elif ENABLE_SP_ADDED <= config.version < ENABLE_SP_REMOVED:
-            graphs["pass_config"] = {"enable_sp": not decodes_only}
+            graphs["pass_config"] = {"enable_sp": config.tp > 1 and not decodes_only}
         return graphs
 
     def _kv_transfer(self, server: Server) -> dict[str, Any]:
@@ -138,11 +138,10 @@ class Vllm:
             }
         # Each card listens on kv_port plus its place in the instance, so instances on one node need room.
         spacing = config.tp * config.dp if self.fleet.is_packed else 2
-        package = "" if () < config.version < MOONCAKE_MOVED else "kv_transfer.kv_p2p."
         sizes = {"dp_size": config.dp, "tp_size": config.tp}
         return role | {
-            "kv_connector": "MooncakeConnector",
-            "kv_connector_module_path": f"vllm_ascend.distributed.{package}mooncake_connector",
+            # vllm-ascend's name for its own. MooncakeConnector is vLLM's, whatever module is named beside it.
+            "kv_connector": "MooncakeConnectorV1",
             "kv_port": str(KV_PORT + spacing * server.instance),
             "engine_id": str(server.instance),
             "kv_connector_extra_config": {"use_ascend_direct": True, "prefill": sizes, "decode": sizes},

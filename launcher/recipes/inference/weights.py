@@ -11,6 +11,7 @@ from launcher.recipes.train_config import is_within
 
 # verl's FSDP and older Megatron layouts, its newer Megatron layout, and HF Trainer's.
 OWN_WEIGHTS = ("actor/huggingface", "actor/model/huggingface", ".")
+ADAPTER_SIGNS = ("lora_train_meta.json", "lora_adapter", "adapter_checkpoint")
 MERGED = "merged-weights"
 # The target gets its name only once it is whole.
 MERGE = 'old=$1 target=$2; shift 2; rm -rf -- "$old" && "$@" --target_dir "$target.part" && mv "$target.part" "$target"'
@@ -18,6 +19,11 @@ MERGE = 'old=$1 target=$2; shift 2; rm -rf -- "$old" && "$@" --target_dir "$targ
 
 def own_weights(step: Step) -> Path | None:
     return next(filter(_holds_weights, (step.path / folder for folder in OWN_WEIGHTS)), None)
+
+
+def is_adapter(step: Step) -> bool:
+    """A LoRA save, of which verl's merger would give back only the base model."""
+    return any((step.path / "actor" / name).exists() for name in ADAPTER_SIGNS)
 
 
 def merged_weights(step: Step, checkpoint_dir: Path, spared: Sequence[Path]) -> tuple[Path, Command | None]:
@@ -31,7 +37,7 @@ def merged_weights(step: Step, checkpoint_dir: Path, spared: Sequence[Path]) -> 
     old = f"{target}.part" if any(is_within(path, store) for path in spared) else str(store)
     backend = "megatron" if (actor / "dist_ckpt").is_dir() or (actor / "model/dist_ckpt").is_dir() else "fsdp"
     merger = [sys.executable, "-m", "verl.model_merger", "merge", "--backend", backend, "--local_dir", str(actor)]
-    argv = ("bash", "-c", MERGE, "bash", old, str(target), *merger, "--use_cpu_initialization")
+    argv = ("bash", "-c", MERGE, "bash", old, str(target), *merger, "--trust-remote-code", "--use_cpu_initialization")
     return target, Command(argv, {"ASCEND_RT_VISIBLE_DEVICES": ""} if backend == "fsdp" else {})
 
 
