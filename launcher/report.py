@@ -34,13 +34,16 @@ class Report:
     training_seconds: float
     training_share: float
     attempts: list[AttemptReport]
+    refused: str | None  # why a later launch never began an attempt
 
 
 def build_report(events: Iterable[Event], now: float | None = None) -> Report | None:
     """`now` is given while the job is known to be running."""
-    job = _latest_job(list(events))
-    if not job:
+    if not (launches := _launches(events)):
         return None
+    begun = [launch for launch in launches if any(event["event"] == "attempt" for event in launch)] or launches[-1:]
+    job, last = _latest_job(begun), launches[-1][-1]
+    refused = last["message"] if launches[-1] is not begun[-1] and last["event"] == "verdict" else None
     attempts: list[AttemptReport] = []
     running: float | None = None
     saved = 0.0
@@ -73,19 +76,22 @@ def build_report(events: Iterable[Event], now: float | None = None) -> Report | 
         attempts[-1].training_seconds = end - running
     wall, training = end - job[0]["time"], sum(attempt.training_seconds for attempt in attempts)
     share = min(1.0, training / wall) if wall > 0 else 0.0
-    return Report(
-        job[0]["time"], job[0]["nodes"], verdict.get("status"), verdict.get("message"), wall, training, share, attempts
-    )
+    status, message = verdict.get("status"), verdict.get("message")
+    return Report(job[0]["time"], job[0]["nodes"], status, message, wall, training, share, attempts, refused)
 
 
-def _latest_job(events: list[Event]) -> list[Event]:
-    """The last launch, with the unfinished launches that it resumed."""
+def _launches(events: Iterable[Event]) -> list[list[Event]]:
     launches: dict[str, list[Event]] = {}
     for event in events:
         if event["event"] == "launch" or event["launch"] in launches:
             launches.setdefault(event["launch"], []).append(event)
+    return list(launches.values())
+
+
+def _latest_job(launches: list[list[Event]]) -> list[Event]:
+    """The last launch, with the unfinished launches that it resumed."""
     job: list[Event] = []
-    for launch in reversed(launches.values()):
+    for launch in reversed(launches):
         if job:
             resumed = next((event["step"] for event in job if event["event"] == "attempt"), None)
             finished = launch[-1]["event"] == "verdict" and launch[-1]["status"] == 0

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher.checkpoints.damage import fault_in
-from launcher.checkpoints.names import RECORD, TRACKERS
+from launcher.checkpoints.names import NAME_TRACKER, RECORD, TRACKERS, step_named
 from launcher.files import write_atomically
 
 TRASH = ".launch-cluster.deleting."
@@ -40,10 +40,17 @@ def _survey(folder: Path) -> dict[str, Any]:
     # Trackers come first, so that whatever they vouch for is in the listing.
     trackers = {name: text for name in TRACKERS if (text := _text(folder / name, MAX_TRACKER_BYTES)) is not None}
     return {
-        "trackers": {name: text.strip() for name, text in trackers.items()},
+        # A long file named `latest` is somebody's model.
+        "trackers": {n: text.strip() for n, text in trackers.items() if n != NAME_TRACKER or _is_short(folder / n)},
         "folders": [entry.name for entry in _entries(folder) if entry.is_dir()],
         "has_record": (folder / RECORD).exists(),
     }
+
+
+def _is_short(path: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return path.stat().st_size <= MAX_TRACKER_BYTES
+    return True
 
 
 def _read_record(folder: Path) -> dict[str, Any]:
@@ -105,6 +112,15 @@ def _link(folder: Path, target: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
             (folder / Path(target).name).symlink_to(target)
+
+
+def _repoint(folder: Path, step: str) -> None:
+    """Some trainers keep `latest` as a link to a step."""
+    link = folder / NAME_TRACKER
+    if link.is_symlink() and step_named((target := link.readlink()).name) and target.name != step:
+        draft = folder / f".{NAME_TRACKER}.{os.urandom(6).hex()}"
+        draft.symlink_to(step)
+        draft.replace(link)
 
 
 def _write(folder: Path, name: str, text: str, create: bool) -> None:
@@ -178,5 +194,6 @@ ACTIONS: dict[str, Callable[..., dict[str, Any] | None]] = {
     "move": _move,
     "delete": _delete,
     "link": _link,
+    "repoint": _repoint,
     "write": _write,
 }

@@ -133,6 +133,9 @@ class JobStore:
             self._record.finished = True
             try:
                 self._save()
+                # Left behind, our tracker would disown the later steps in a copy of the folder that has no record.
+                if self._record.planted and (resume := (folder := self._look()).choose().resume):
+                    self._point(folder, resume, tidying.trackers_for_resume(folder, resume))
             except LaunchError as error:
                 logger.warning("the job has finished, but its record may not say so: %s", error)
 
@@ -222,7 +225,7 @@ class JobStore:
             logger.warning("moved %s to %s", some_of(names), tidying.set_aside(disks, names))
         if outside:
             # Under its usual name, the trainer's own search finds it, and so does every later attempt.
-            disks.ask("link", target=str(outside.path))
+            tidying.bring_in(disks, outside.path)
             resume = replace(outside, path=disks.path / outside.path.name)
         counted = [resume.path.name] if resume and self._roll_back else []
         self._spare(sorted(loaded.intersection(unwanted)), no_longer=[*names, *counted])
@@ -254,6 +257,8 @@ class JobStore:
             # Recorded first: taken for the trainer's, this tracker would disown every later step.
             record.planted = [*record.planted, resume.step]
             self._save()
+        if resume:
+            self._disks.ask("repoint", step=resume.path.name)
         for name, text in trackers.items():
             self._disks.ask("write", name=name, text=text, create=True)
 

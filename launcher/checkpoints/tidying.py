@@ -44,6 +44,14 @@ def set_aside(disks: Disks, names: list[str]) -> Path:
     return disks.path / into
 
 
+def bring_in(disks: Disks, step: Path) -> None:
+    """A step from set-aside/ comes back for good, since users empty that. Any other is not ours to move."""
+    if step.parent.resolve().is_relative_to((disks.path / SET_ASIDE).resolve()):
+        disks.at(step.parent).ask("move", names=[step.name], into=str(disks.path))
+    else:
+        disks.ask("link", target=str(step))
+
+
 def trackers_for_resume(folder: Folder, resume: Resume) -> dict[str, str]:
     """What each tracker must say. A home-made trainer's keeps its form: a number, a name or a path."""
     step = step_named(resume.path.name)

@@ -42,8 +42,12 @@ def _describe(report: Report) -> str:
         f" ({report.training_share:.0%} of wall time); about {_span(redone)} of that was lost after a last checkpoint.",
     ]
     if report.status is None:
-        return "\n".join([*lines, "No verdict: the job is running, or its master was stopped."])
-    return "\n".join([*lines, f"Exit status {report.status}: {report.message}"])
+        lines.append("No verdict: the job is running, or its master was stopped.")
+    else:
+        lines.append(f"Exit status {report.status}: {report.message}")
+    if report.refused:
+        lines.append(f"A later launch ended before its first attempt: {report.refused}")
+    return "\n".join(lines)
 
 
 def _describe_attempt(attempt: AttemptReport) -> list[str]:

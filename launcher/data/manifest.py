@@ -14,7 +14,7 @@ from launcher.files import read_config
 
 FORMAT_VERSION = 1
 # Raise this with any change to what the same inputs and options produce, so that nothing older is reused.
-RECIPE = 2
+RECIPE = 1
 BAD = "bad"
 Manifest = dict[str, Any]
 

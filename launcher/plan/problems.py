@@ -26,7 +26,10 @@ def _trainer_problems(job: Job, cluster: Cluster, members: Sequence[Member]) -> 
         if not job.preprocess_config:
             yield Problem("there is nothing to run: set train_cmd or monitor_cmd, or give a command after --")
         return
-    yield from job.trainer.problems()
+    on_resume = recipe.changes(job.checkpoint_dir, Step(1, Path("/global_step_1")))
+    yield from job.trainer.problems(
+        on_resume if job.checkpoint_dir else {}, folder_is_given=bool(settings.checkpoint_dir)
+    )
     cards = [len(train_cards(job, cluster, node.index, members[node.index].devices)) for node in cluster.train_nodes]
     yield from recipe.problems(cards)
     yield from aura.mode_problems(settings, recipe)
@@ -43,7 +46,7 @@ def _trainer_problems(job: Job, cluster: Cluster, members: Sequence[Member]) -> 
     try:
         # Better to learn now than at the first restart that the copy cannot be patched.
         if recipe.config.document:
-            edit(recipe.config.document, recipe.changes(job.checkpoint_dir, Step(1, Path("/global_step_1"))))
+            edit(recipe.config.document, on_resume)
     except ConfigError as error:
         yield Problem(str(error))
 

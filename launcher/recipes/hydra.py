@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher.errors import ConfigError
-from launcher.recipes.shell import UNKNOWN
+from launcher.recipes.shell_syntax import UNKNOWN
 from launcher.yaml_edit import Document, Keys, Typed, dotted, locate, lookup, parse_value
 
 MAX_INHERITED_FILES = 500

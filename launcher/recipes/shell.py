@@ -1,108 +1,71 @@
-"""Reading a user's shell line without running it, and passing it arguments without pasting them in."""
+"""Finding the trainer in a user's shell line, and passing it arguments without pasting them in."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-# Stands for what only the shell can work out. No argument can hold it.
-UNKNOWN = "\0"
+from launcher.recipes.model import Problem
+from launcher.recipes.shell_syntax import PIPES, Statement, read_statements, uses_arguments
 
-INNER = r"""\\.|"[^"]*"|'[^']*'|[^()'"\\]"""
-SUBSTITUTION = rf"`[^`]*`|\$\((?:{INNER}|\((?:{INNER})*\))*\)|" + r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
-QUOTED = rf"""\\.|\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|{SUBSTITUTION}|[^"\\])*(?:"|\\?\Z)"""
-TOKEN = re.compile(
-    rf"\\\n|#[^\n]*|(?P<word>(?:{QUOTED}|{SUBSTITUTION}|[<>]&|&>|[^\s;&|()])+)|(?P<operator>&&|\|[|&]?|[;&()\n])",
-    re.DOTALL,
+TRAINER_WORD = re.compile(r"verl\.trainer\.|\+*(verl_conf\.)?trainer\.\w+=|--output[_-]dir|--config-name")
+CLOSERS = {"", "done", "fi", "esac", "}", "exit", "wait"}
+FEEDERS = {"cat", "echo", "printf", "yes"}
+LOG_FILTERS = {"tee", "cat", "sed", "awk", "grep", "ts", "tail", "stdbuf"}
+CHORES = set(
+    """. : [ [[ cd chmod chown cp curl date echo export false find for kill ln logger ls mkdir mv npu-smi printf read rm
+    rsync scp set sleep source sync tar test touch trap true ulimit unset""".split()  # noqa: SIM905
 )
-EXPANSION = rf"{SUBSTITUTION}|\$\w+|\$[@*#?!$]"
-OUTSIDE_QUOTES = re.compile(f"{QUOTED}|{EXPANSION}", re.DOTALL)
-INSIDE_QUOTES = re.compile(rf'\\[$`"\\\n]|{EXPANSION}')
-QUOTED_OR_COMMENT = re.compile(rf"{QUOTED}|(?<!\S)#[^\n]*", re.DOTALL)
-VARIABLE = re.compile(r"\$\{?(\w+)(?::?-([^$`'\"}]*))?\}?")
-ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-OWN_ARGUMENTS = re.compile(r"\$\{?[@*]")
-TRAINER_WORD = re.compile(r"verl\.|\+*(verl_conf\.)?trainer\.\w+=|--output[_-]dir|--config-name")
-CLOSERS = ("done", "fi", "esac", "}", "exit", "wait")
-LOG_FILTERS = ("tee", "cat", "sed", "awk", "grep", "ts", "tail", "stdbuf")
 
 
-@dataclass
-class Statement:
-    """One simple command of a line."""
+class Line:
+    def __init__(self, text: str, cwd: Path = Path(), environ: Mapping[str, str] | None = None) -> None:
+        self.text = text
+        self.statements = list(read_statements(text, cwd, dict(environ or {}))) or [Statement(cwd)]
+        ranks = list(self._ranks())
+        best = max(ranks)
+        self._places = [place for place, rank in enumerate(ranks) if rank == best]
 
-    cwd: Path
-    words: list[str] = field(default_factory=list)
-    end: int = 0
-    after_pipe: bool = False
-    before_pipe: bool = False
+    @property
+    def main(self) -> Statement:
+        """The last of those that look most like the trainer."""
+        return self.statements[self._places[-1]]
 
+    @property
+    def is_ambiguous(self) -> bool:
+        return len(self._places) > 1 and not uses_arguments(self.text)
 
-def main_statement(line: str, cwd: Path, environ: Mapping[str, str]) -> Statement:
-    """The one that looks like a trainer, else the last that does more than filter a log or close a block."""
-    statements = list(_statements(line, cwd, dict(environ))) or [Statement(cwd)]
-    working = [statement for statement in statements if _does_work(statement)]
-    trainers = [statement for statement in working if any(map(TRAINER_WORD.match, statement.words))]
-    return (trainers or working or statements)[-1]
+    def argv(self, arguments: Sequence[str] = ()) -> tuple[str, ...]:
+        """With `arguments` after the main statement, or at the line's own "$@"."""
+        text, end = self.text, self.main.end
+        if arguments and not uses_arguments(text):
+            text = f'{text[:end]} "$@"{text[end:]}'
+        if any(statement.before in PIPES for statement in self.statements[self._places[0] + 1 :]):
+            text = f"set -o pipefail; {text}"  # or `| tee log` would report a crash as success
+        return ("bash", "-c", text, "bash", *arguments) if arguments else ("bash", "-c", text)
+
+    def problems(self) -> Iterator[Problem]:
+        """Ways in which the line's status would not be the trainer's."""
+        main, *later = self.statements[self._places[-1] :]
+        is_detached = next((one.after for one in (main, *later) if one.after not in PIPES), "") == "&"
+        if is_detached and not any(one.program == "wait" for one in later):
+            yield Problem(f"train_cmd runs {main.program} in the background, so the job would end at once; drop the &")
+        elif later and main.program not in CHORES and not re.search(r"\bset -\w*e", self.text):
+            last = later[-1]
+            if last.before != "&&" and (last.program in CHORES or last.words == ["wait"]):
+                problem = f"train_cmd ends with the status of `{last.program}`, so a crash would count as success"
+                yield Problem(f"{problem}; join its commands with &&", fatal=False)
+
+    def _ranks(self) -> Iterator[tuple[bool, ...]]:
+        is_fed = False
+        for statement in self.statements:
+            program = statement.program
+            is_filter = statement.before in PIPES and (program in LOG_FILTERS or not is_fed)
+            is_fed = program in FEEDERS and not is_filter
+            works = not is_filter and program not in CLOSERS
+            is_chore = program in CHORES or program in LOG_FILTERS or program in FEEDERS
+            has_settings = any(map(TRAINER_WORD.match, statement.words))
+            yield statement.takes_arguments, works, not is_chore, has_settings
 
 
 def bash(line: str, arguments: Sequence[str] = ()) -> tuple[str, ...]:
-    """The argv that runs `line`, with `arguments` after its main statement or at its own "$@"."""
-    main = main_statement(line, Path(), {})
-    if arguments and not OWN_ARGUMENTS.search(QUOTED_OR_COMMENT.sub(_unless_literal, line)):
-        line = f'{line[: main.end]} "$@"{line[main.end :]}'
-    if main.before_pipe:
-        line = f"set -o pipefail; {line}"  # or `| tee log` would report a crash as success
-    return ("bash", "-c", line, "bash", *arguments) if arguments else ("bash", "-c", line)
-
-
-def _unless_literal(found: re.Match[str]) -> str:
-    return found[0] if found[0].startswith('"') else ""
-
-
-def _does_work(statement: Statement) -> bool:
-    program = os.path.basename(statement.words[0]) if statement.words else ""
-    return program not in CLOSERS and not (statement.after_pipe and program in LOG_FILTERS)
-
-
-def _statements(line: str, cwd: Path, variables: dict[str, str]) -> Iterator[Statement]:
-    """Follows `cd` and assignments, since later paths depend on them."""
-    current, has_document = Statement(cwd), False
-    for token in TOKEN.finditer(line + "\n\n"):
-        if word := token["word"]:
-            current.words.append(_expand(word, variables))
-            current.end = min(token.end(), len(line))
-            has_document |= bool(re.match(r"<<(?!<)", word))
-        elif operator := token["operator"]:
-            is_pipe = operator in ("|", "|&")
-            if current.words:
-                current.before_pipe = is_pipe
-                yield current
-                cwd = _take_effect(current.words, cwd, variables)
-                current = Statement(cwd, after_pipe=is_pipe)
-            if has_document and operator == "\n":
-                return
-
-
-def _take_effect(words: list[str], cwd: Path, variables: dict[str, str]) -> Path:
-    assignments = [ASSIGNMENT.fullmatch(word) for word in words[words[0] == "export" :]]
-    if all(assignments):
-        variables.update((found[1], found[2]) for found in assignments if found)
-    return cwd / words[1] if words[0] == "cd" and words[1:] else cwd
-
-
-def _expand(word: str, variables: Mapping[str, str]) -> str:
-    def piece(found: re.Match[str]) -> str:
-        text = found[0]
-        if text[0] == "\\":
-            return text[1].strip("\n")
-        if text[0] == "'":
-            return text[1:-1]
-        if text[0] == '"':
-            return INSIDE_QUOTES.sub(piece, text[1:-1])
-        if variable := VARIABLE.fullmatch(text):
-            return variables.get(variable[1]) or variable[2] or variables.get(variable[1], UNKNOWN)
-        return UNKNOWN
-
-    return OUTSIDE_QUOTES.sub(piece, word)
+    return Line(line).argv(arguments)

@@ -8,7 +8,7 @@ from typing import Any
 
 from launcher.errors import ConfigError
 from launcher.recipes import hydra
-from launcher.recipes.shell import UNKNOWN
+from launcher.recipes.shell_syntax import UNKNOWN
 from launcher.yaml_edit import Document, Keys, Resolver, UnresolvedError, dotted, leaves, lookup
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")

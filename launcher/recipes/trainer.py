@@ -35,6 +35,10 @@ class Trainer:
     def exists(self) -> bool:
         return bool(self.line or self.program or self.arguments)
 
+    @property
+    def _reads_copy(self) -> bool:
+        return self.built_in or "TRAIN_CONFIG" in " ".join((self.line, *self.arguments))
+
     def argv(self, copy: Path | None, changes: Mapping[Keys, Any], resume: Step | None) -> tuple[str, ...]:
         """`copy` is the train YAML with `changes` made."""
         original = self.recipe.config.file
@@ -52,11 +56,10 @@ class Trainer:
         if not self.recipe.engine:
             return {}
         is_hydra = verl.MAIN in config.words or any(map(hydra.CONFIG_FLAG.match, config.words))
-        reads_copy = self.built_in or "TRAIN_CONFIG" in " ".join((self.line, *self.arguments))
         if config.document is None:
             is_lost = True
         elif is_hydra or self.built_in:
-            is_lost = not (reads_copy and hydra.has_last_word(config.document))
+            is_lost = not (self._reads_copy and hydra.has_last_word(config.document))
         else:
             is_lost = False
         return {
@@ -65,7 +68,17 @@ class Trainer:
             if (is_lost or keys in config.overrides) and config.overrides.get(keys) != value
         }
 
-    def problems(self) -> Iterator[Problem]:
+    def problems(self, on_resume: Mapping[Keys, Any], *, folder_is_given: bool) -> Iterator[Problem]:
+        """`on_resume` are the changes that a restart will need."""
+        config, line, overrides = self.recipe.config, shell.Line(self.line), self.overrides(on_resume)
+        yield from line.problems()
+        names_folder = config.flag("--output_dir", "--output-dir") and not folder_is_given
+        if line.is_ambiguous and (overrides or names_folder):
+            yield Problem('several commands in train_cmd could be the trainer; put "$@" after the one that is')
+        named = (config.absolute(word.rpartition("=")[2]) for word in config.words)
+        if on_resume and not (overrides or self._reads_copy) and config.file and config.file in named:
+            problem = f"the command names {config.file}, but a resume is written in a copy of it"
+            yield Problem(f'{problem}; name "$TRAIN_CONFIG" in its place', fatal=self.recipe.start_over)
         if self.script and not os.path.isfile(self.script):
             fix = "keep base.conf in Aura's configs/ folder, or set train_cmd" if self.built_in else "fix monitor_cmd"
             yield Problem(f"the trainer {self.script} does not exist; {fix}", missing=True)
@@ -81,7 +94,7 @@ def find_trainer(settings: Settings, file: Path | None, args: Sequence[str], env
         recipe = _recipe(TrainConfig(file, args, root, environ), None)
         return Trainer(recipe, args, program=("bash", script, *words), script=Path(script), own_script=True)
     line = settings.train_cmd
-    main = shell.main_statement(line, root, environ)
+    main = shell.Line(line, root, environ).main
     implied = [verl.MAIN] if named == "verl" and not line and not file else []
     recipe = _recipe(TrainConfig(file, [*implied, *main.words, *args], main.cwd, environ), named)
     if line:

@@ -58,11 +58,15 @@ class Memory:
 
 class Agent:
     def __init__(
-        self, work: Work, fingerprint: dict[str, str], connect: Callable[[], Awaitable[tuple[Link, Token] | None]]
+        self,
+        work: Work,
+        fingerprint: dict[str, str],
+        connect: Callable[[], Awaitable[tuple[Link, Token] | None]],
+        flag: str | None,
     ) -> None:
         self.work, self.settings, self.node = work, work.settings, work.cluster.this
         self.memory = Memory()
-        self._fingerprint, self._connect = fingerprint, connect
+        self._fingerprint, self._connect, self._flag = fingerprint, connect, flag
         self._instance = secrets.token_hex(8)
         self._link: Link | None = None
         self._signalled: Outcome | None = None
@@ -137,6 +141,7 @@ class Agent:
             machine=seat.machine(),
             addresses=list(interfaces()),
             fingerprint=self._fingerprint,
+            flag=self._flag,
             memory=asdict(self.memory),
             alone_for=time.monotonic() - self._last_heard,
         )

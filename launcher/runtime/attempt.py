@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from launcher import plan
 from launcher.cluster import Cluster
+from launcher.cluster.network import name_nodes
 from launcher.devices import Devices
 from launcher.errors import ConfigError, LaunchError
 from launcher.events import EventLog
@@ -110,7 +111,8 @@ class Attempt:
         """End everything of this attempt. Returns the cause, in full and as a signature."""
         context, folder, ended = self.context, self.context.folder, time.time()
         finished = ending.kind == "finished"
-        clearing = asyncio.gather(*(self._clear_node(peer, gently=finished) for peer in self.peers))
+        gently = finished or ending.kind in ("evicted", "interrupted")
+        clearing = asyncio.gather(*(self._clear_node(peer, gently=gently) for peer in self.peers))
         if finished:
             await folder.finish()
         reports = {peer.node.index: report for peer, report in zip(self.peers, await clearing, strict=True) if report}
@@ -131,10 +133,16 @@ class Attempt:
             ips = None if peer.ips_sent == self.ips else self.ips
             facts = await peer.link.call("prepare", ips=ips, claim=claim)
             peer.ips_sent = self.ips
+            del waiting[peer]
             return facts
 
+        async def prepare_all() -> list[Any]:
+            return await asyncio.gather(*map(prepare, self.peers))
+
         context, cluster = self.context, self.cluster
-        facts = await self._within("set-up", asyncio.gather(*map(prepare, self.peers)))
+        waiting = {peer: peer.node for peer in self.peers}
+        what = "setup_cmd" if self.settings.setup_cmd else "set-up"
+        facts = await self._within(lambda: f"{what} on {name_nodes(waiting.values())}", prepare_all())
         members = [plan.Member(Devices.from_json(fact["devices"]), fact["links"]) for fact in facts]
         checks.require_same_versions(cluster, facts, guarded=context.guarded)
         problems = plan.find_problems(self.job, cluster, members)
@@ -158,8 +166,8 @@ class Attempt:
             peer.working = True
         files = {str(path): text for path, text in self._plan.files.items()}
         await self._call_all(self.peers, "begin", variables=dict(self._plan.variables), files=files)
-        ray = self.tasks.spawn(self._within("Ray's start", self._start_ray()))
-        servers = self.tasks.spawn(self._within("the inference servers' start", self._start_servers()))
+        ray = self.tasks.spawn(self._within(lambda: "Ray's start", self._start_ray()))
+        servers = self.tasks.spawn(self._within(lambda: "the inference servers' start", self._start_servers()))
         await ray
         if not self.context.preprocessed:
             await self._run_to_end("preprocess")
@@ -256,8 +264,9 @@ class Attempt:
     async def _call_all(self, peers: Iterable[Peer], request: str, /, **args: object) -> Sequence[Any]:
         return await asyncio.gather(*(peer.link.call(request, **args) for peer in peers))
 
-    async def _within(self, what: str, work: Awaitable[T]) -> T:
+    async def _within(self, what: Callable[[], str], work: Awaitable[T]) -> T:
         try:
             return await asyncio.wait_for(work, self.settings.join_timeout)
         except asyncio.TimeoutError:
-            raise LaunchError(f"{what} took over join_timeout ({show_duration(self.settings.join_timeout)})") from None
+            timeout = show_duration(self.settings.join_timeout)
+            raise LaunchError(f"{what()} took over join_timeout ({timeout}); see the log, or raise it") from None

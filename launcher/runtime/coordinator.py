@@ -191,7 +191,9 @@ class Coordinator:
         if self._verdict:
             self._told.add(peer.node.index)
             return self.roster.release(peer, *self._verdict)
-        memory = peer.hello["memory"]
+        memory, flag = peer.hello["memory"], peer.hello.get("flag")
+        if flag not in (None, self._folder.intent.flag) and not (self._attempt or memory["launch"]):
+            return self._misfit(f"{peer.node} was started with {flag}, but the master was not; give it the same line")
         self._folder.name_launch(memory["launch"])
         ours = memory["launch"] == self._folder.intent.launch_id
         if ours:

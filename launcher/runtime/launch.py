@@ -50,20 +50,13 @@ def _launch(settings: Settings, environ: dict[str, str], trainer_args: Sequence[
     job = load_job(settings, trainer_args, environ)
     if not job.has_trainer and not job.preprocess_config:
         raise ConfigError("there is nothing to run: set train_cmd or monitor_cmd, or give a command after --")
+    intent = _intent(job, flags, environ)
     if cluster.this_index is None:
         # The coordinator learns the addresses as nodes join, so only finding this node waits for DNS.
         found = network.settle(cluster, environ, settings.join_timeout, everyone=False)
         cluster = replace(cluster, this_index=found.this_index)
     _require_own_address(cluster)
     _raise_open_files()
-    intent = replace(
-        flags,
-        launch_id=terms.given_launch_id(environ) or "",
-        description=job.description,
-        start_over=job.start_over,
-        clean=settings.clean_old_ckpt,
-        spared=job.spared,
-    )
     fingerprint = terms.fingerprint(settings, cluster, trainer_args, environ)
     with seat.take(settings, cluster) as own_seat:
         node_log = NodeLog(settings.log_path(cluster.this.index))
@@ -74,6 +67,24 @@ def _launch(settings: Settings, environ: dict[str, str], trainer_args: Sequence[
                 job, cluster, environ, Processes(settings.root, node_log, settings.node_timeout, own_seat.fileno())
             )
             return asyncio.run(_run_node(work, intent, fingerprint, own_seat))
+
+
+def _intent(job: Job, flags: Intent, environ: Mapping[str, str]) -> Intent:
+    if not job.checkpoint_dir and (flags.flag or flags.resume or job.settings.clean_old_ckpt):
+        unknown = "the checkpoint folder is not known; set checkpoint_dir"
+        if flags.resume or flags.resume_from is not None:
+            raise ConfigError(f"there is nothing to resume from, since {unknown}")
+        logger.warning("no earlier checkpoint is cleared away, since %s", unknown)
+    if "/" in (wanted := flags.resume_from or "").rstrip("/") and (job.settings.root / wanted).parent.is_dir():
+        flags = replace(flags, resume_from=str(job.settings.root / wanted))
+    return replace(
+        flags,
+        launch_id=terms.given_launch_id(environ) or "",
+        description=job.description,
+        start_over=job.start_over,
+        clean=job.settings.clean_old_ckpt,
+        spared=job.spared,
+    )
 
 
 async def _run_node(work: Work, intent: Intent, fingerprint: dict[str, str], own_seat: socket.socket) -> Outcome:
@@ -99,7 +110,7 @@ async def _run_node(work: Work, intent: Intent, fingerprint: dict[str, str], own
         async def connect() -> tuple[Link, auth.Token] | None:
             return await dialler.connect(pointless=lambda: _finished(job, intent))
 
-    agent = Agent(work, fingerprint, connect)
+    agent = Agent(work, fingerprint, connect, intent.flag)
     for number in stop_signals():
         asyncio.get_running_loop().add_signal_handler(number, agent.on_signal, number)
     server = await seat.answer(own_seat, agent.status, lambda: agent.on_signal(signal.SIGINT))

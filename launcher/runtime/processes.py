@@ -13,11 +13,9 @@ from pathlib import Path
 import psutil
 
 from launcher.runtime.output import NodeLog, Stream
+from launcher.runtime.stopping import stop_gently
 from launcher.runtime.tasks import in_thread
 from launcher.runtime.tree import descendants, kill_all, own_program
-
-WRAPPERS = {"bash", "sh", "dash", "zsh", "ksh", "busybox", "time"}
-PIPE_FITTINGS = {"tee", "cat", "grep", "sed", "awk", "mawk", "gawk", "ts", "tail", "logger", "sleep"}
 
 
 class Processes:
@@ -59,7 +57,7 @@ class Service:
         self.pid: int | None = None
         self.status: int | None = None
         self.killed: list[int] = []
-        self.kept_no_more = False
+        self.signalled = self.kept_no_more = False
         self._processes = processes
         self._started, self._exited = asyncio.Event(), asyncio.Event()
         self._control, theirs = socket.socketpair()
@@ -107,8 +105,8 @@ class Service:
         await self._started.wait()
         if self.pid and self.status is None:
             with contextlib.suppress(psutil.Error):
-                for process in await in_thread(_below_wrappers, psutil.Process(self.pid)):
-                    process.send_signal(signal.SIGTERM)
+                self.signalled = True
+                await in_thread(stop_gently, psutil.Process(self.pid))
 
     def last_line(self) -> str:
         lines = [(-age, position, line) for s in self.streams for position, (age, line) in enumerate(s.tail())]
@@ -143,15 +141,3 @@ def describe_exit(status: int) -> str:
     if status - 128 in signal.Signals._value2member_map_:
         return f"exited with status {status} ({signal.Signals(status - 128).name})"
     return f"exited with status {status}"
-
-
-def _below_wrappers(process: psutil.Process) -> list[psutil.Process]:
-    """The programs that a shell line is there to run: not the shell, its `tee`, or their own children."""
-    try:
-        name = Path(process.exe()).name
-        if name not in WRAPPERS:
-            return [process]
-        children = [child for child in process.children() if child.name() not in PIPE_FITTINGS]
-    except psutil.Error:
-        return []
-    return [found for child in children for found in _below_wrappers(child)] or [process]

@@ -143,6 +143,9 @@ class Work:
         await asyncio.gather(self.kill_ray_workers(), *(service.stop() for service in services.values()))
         await asyncio.gather(*(service.flush(LAST_WORDS) for service in services.values()))
         self.services = {}
+        if (trainer := services.get("train")) and trainer.killed and not (trainer.status or trainer.signalled):
+            left = len(trainer.killed)
+            logger.warning("killed %d process(es) that the trainer left; a script must `wait` for its trainer", left)
         self._killed.update(pid for service in services.values() for pid in service.killed)
         streams = [stream.tail() for service in services.values() for stream in service.streams]
         streams += self.ray.fresh_logs() if self.ray else ()

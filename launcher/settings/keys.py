@@ -28,7 +28,7 @@ def shell_line(help: str, unset: str = "") -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    """Keys read by `Path` are absolute once loaded: they count from `root`."""
+    """Paths are absolute once loaded: they count from `root`."""
 
     root: Path
     conf: Path | None = None
@@ -74,7 +74,10 @@ class Settings:
         None, values.whole_number, "for `plan` and `manifest` away from the cluster", unset="detected"
     )
     checkpoint_dir: Path | None = key(
-        None, Path, "where the trainer saves; it is patched into the YAML copy", unset="the YAML's or the command's"
+        None,
+        values.path,
+        "where the trainer saves; it is patched into the YAML copy",
+        unset="the YAML's or the command's",
     )
     clean_old_ckpt: bool = key("0", values.truth, "1 removes an earlier job's checkpoints when a new job starts")
     max_retries: int | None = key(
@@ -96,7 +99,7 @@ class Settings:
         "no new line and no checkpoint for this long ends the attempt; stacks come at a third of it; 0 turns it off",
     )
     stop_grace: float = key("2m", values.duration, "time for the trainer to save after a signal")
-    run_dir: Path = key("runs", Path, "logs, patched YAML, events and the token")
+    run_dir: Path = key("runs", values.path, "logs, patched YAML, events and the token")
     port: int = key("6343", values.port, "the coordinator's port")
     ray_port: int = key("6344", values.port, "the port of Ray's head")
     dashboard_port: int = key("8260", values.port, "the port of Ray's dashboard")

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
+from pathlib import Path
 
 SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 TRUTHS = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
@@ -37,6 +38,12 @@ def positive_duration(text: str) -> float:
     if not (seconds := duration(text)):
         raise ValueError("a duration above 0")
     return seconds
+
+
+def path(text: str) -> Path:
+    if text.startswith("$"):
+        raise ValueError("a path, in which no variable is expanded; use ~, or give it with --set in double quotes")
+    return Path(text)
 
 
 def one_of(*choices: str) -> Callable[[str], str]:

@@ -109,12 +109,40 @@ def test_a_roll_back_sets_later_steps_aside_and_deletes_nothing(root, wanted):
 
 
 def test_a_checkpoint_elsewhere_can_be_resumed_from_and_is_left_there(root):
-    train(root, 10, 20)
-    launch(root, "second", resume_from="10")
-    store, resume = launch(root, "third", resume_from=str(root / "set-aside/global_step_20"))
-    assert resume.path.resolve() == root / "set-aside/global_step_20"
+    train(root, 10)
+    save(elsewhere := root.with_name("elsewhere"), 20)
+    store, resume = launch(root, "second", resume_from=str(elsewhere / "global_step_20"))
+    assert resume.path.resolve() == elsewhere / "global_step_20"
     assert (root / TRACKER).read_text() == "20"
     assert store.begin_attempt(1, None) == resume
+
+
+def test_a_step_taken_back_from_set_aside_outlives_its_emptying(root):
+    train(root, 10, 20)
+    launch(root, "second", resume_from="10")
+    launch(root, "third", resume_from=str(root / "set-aside/global_step_20"))
+    shutil.rmtree(root / "set-aside")
+    assert launch(root, "fourth")[1].step == 20
+
+
+def test_a_finished_jobs_newest_step_counts_without_the_record_though_its_trainer_keeps_no_tracker(root):
+    save(root, 10, layout="generic", tracker=False)
+    store, _ = launch(root)
+    save(root, 20, layout="generic", tracker=False)
+    store.finish()
+    (root / RECORD).unlink()
+    assert launch(root, "second")[1].step == 20
+
+
+def test_a_link_named_latest_follows_a_roll_back_and_a_model_of_that_name_is_kept(root):
+    train(root, 10, 20, layout="hf")
+    (root / "latest").symlink_to("checkpoint-20")
+    launch(root, "second", resume_from="10")
+    assert (root / "latest").resolve() == root / "checkpoint-10"
+    (root / "latest").unlink()
+    (root / "latest").write_bytes(bytes(5000))
+    launch(root, "third", fresh=True, **CLEAN)
+    assert visible(root) == ["latest", "set-aside"]
 
 
 @pytest.mark.parametrize(

@@ -105,3 +105,18 @@ def test_any_odd_value_gives_a_plan_or_a_clear_refusal(tmp_path_factory, name, i
     assert all(path.is_absolute() for path in site.job.spared)
     if not site.problems():
         assert "train" in site.plan(3 if site.job.checkpoint_dir else None).nodes[2].commands
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        ({"train_cmd": "train --output_dir a && evaluate --output_dir b"}, '"$@"'),
+        ({"train_cmd": "bash run.sh && python test.py", "monitor_cmd": VERL, "checkpoint_dir": "out"}, '"$@"'),
+        ({"train_cmd": "run configs/train/job.yaml", "train": {"trainer": {"resume_mode": "disable"}}}, "TRAIN_CONFIG"),
+    ],
+)
+def test_a_command_that_a_resume_might_not_reach_is_refused(tmp_path, options, fix):
+    (problem,) = Site(tmp_path, **options).problems()
+    assert fix in problem
+    mended = options["train_cmd"].replace(" &&", ' "$@" &&').replace("configs/train/job.yaml", "$TRAIN_CONFIG")
+    assert not Site(tmp_path, **options | {"train_cmd": mended}).problems()

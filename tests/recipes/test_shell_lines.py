@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.recipes.shell import UNKNOWN, bash, main_statement
+from launcher.recipes.shell import Line, bash
+from launcher.recipes.shell_syntax import UNKNOWN
 
 SHOW = "printf '[%s]' a"
 ARGUMENTS = ("b c", "$(echo no); `x` 'q\" # \n", "")
@@ -42,8 +43,58 @@ def test_arguments_go_to_the_trainer_and_not_to_what_follows_it():
     assert subprocess.check_output(argv, text=True) == "trainer.nnodes=1 x\nfinished\n"
 
 
-def test_a_crash_is_not_hidden_by_tee():
-    assert subprocess.run(bash("bash -c 'exit 7' 2>&1 | tee /dev/null"), check=False).returncode == 7
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train && echo done",
+        "train; rm -rf tmp",
+        "train || echo failed",
+        "prepare && train",
+        "yes | train | cut -c1-9",
+        "cat config | train",
+        'train | while read line; do echo "$line"; done',
+        "for seed in 1 2; do X=1 train; done > log",
+        "train trainer.nnodes=1 && python -m verl.model_merger",
+        'train "$@" && evaluate --output_dir out',
+    ],
+)
+def test_the_trainer_is_told_from_chores_and_filters(line):
+    assert Line(line).main.program == "train"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{} 2>&1 | tee /dev/null",
+        "{} | cut -c1-9",
+        "{} |\n tr a b",
+        '{} | while read line; do echo "$line"; done',
+        "( {} ) 2>&1 | cat",
+        "for n in 1; do {}; done | cat",
+        "{} | cat && env true",
+    ],
+)
+def test_a_crash_is_not_hidden_by_a_pipe(line):
+    assert subprocess.run(bash(line.format("bash -c 'exit 7'")), check=False).returncode == 7
+
+
+@pytest.mark.parametrize(
+    ("line", "fatal"),
+    [
+        ("nohup train > log 2>&1 &", [True]),
+        ("train | tee log & sleep 1", [True]),
+        ("train; echo done", [False]),
+        ("train || true", [False]),
+        ("train & wait", [False]),
+        ("train & wait $!", []),
+        ("serve & train", []),
+        ("set -e; train; echo done", []),
+        ("train 2>&1 | tee log && echo done", []),
+        ("train; status=$?; rm x; exit $status", []),
+    ],
+)
+def test_a_line_that_would_not_end_as_its_trainer_does_is_pointed_out(line, fatal):
+    assert [problem.fatal for problem in Line(line).problems()] == fatal
 
 
 def test_a_plain_line_is_run_verbatim():
@@ -52,7 +103,7 @@ def test_a_plain_line_is_run_verbatim():
 
 @given(st.lists(st.text(st.sampled_from("a $\\\"'#;|&()\n`{}*名")), max_size=4))
 def test_quoted_words_are_read_as_the_shell_reads_them(words):
-    assert main_statement(shlex.join(["run", *words]), Path(), {}).words == ["run", *words]
+    assert Line(shlex.join(["run", *words])).main.words == ["run", *words]
 
 
 @given(st.text(st.sampled_from("a $\\\"'#;|&()\n`{}<=")))
@@ -62,6 +113,6 @@ def test_any_line_gets_an_answer(line):
 
 def test_variables_and_folders_are_followed_as_far_as_they_can_be_known():
     line = "export A=$HOME/x; cd sub && run \"$A/$B\" ${C:-c} '$A' $(date) $D"
-    statement = main_statement(line, Path("/job"), {"HOME": "/me", "B": "b"})
+    statement = Line(line, Path("/job"), {"HOME": "/me", "B": "b"}).main
     assert statement.words == ["run", "/me/x/b", "c", "$A", UNKNOWN, UNKNOWN]
     assert statement.cwd == Path("/job/sub")

@@ -23,6 +23,15 @@ def test_a_stored_log_tells_the_latest_job_across_its_launches(cli, events):
     assert "(80% of wall time); about 10.0 s of that was lost" in text
 
 
+def test_a_refused_launch_does_not_hide_the_job(cli, events):
+    log = EventLog(events.parent, None, 1)
+    log.open("mistyped")
+    log.add("verdict", status=2, message="no such step")
+    log.close().result()
+    report = json.loads(cli("report", "--json").stdout)
+    assert (len(report["attempts"]), report["status"], report["refused"]) == (3, 0, "no such step")
+
+
 def test_a_line_cut_short_does_not_swallow_the_next(events):
     events.write_text('{"format": 1, "ti')
     log = EventLog(events.parent, None, 1)

@@ -72,3 +72,12 @@ def test_an_hf_trainer_killed_twice_ends_with_the_same_weights(bed):
     assert [attempt["resumed_from"] for attempt in job.report()["attempts"]] == [None, 4, 8]
     calm, killed = ((job.root / f"{name}-final/model.safetensors").read_bytes() for name in ("calm", "killed"))
     assert calm == killed
+
+
+def test_a_flag_that_could_not_act_is_refused(bed):
+    job = Job(bed, 2, ray="false", train_cmd=SAVE_NEXT)
+    assert job.start(0, "--resume-from", "1").wait() == 2 and "set checkpoint_dir" in job.runs[0].output
+    job.start(0, "--set", "checkpoint_dir=saves")
+    job.start(1, "--set", "checkpoint_dir=saves", "--fresh")
+    job.expect(2)
+    assert "started with --fresh, but the master was not" in job.runs[1].output

@@ -26,16 +26,39 @@ time.sleep(99)
 STUBBORN = "setsid -f sleep 99; trap '' TERM; echo training; sleep 99"
 
 
-@pytest.mark.parametrize(("number", "node"), [(signal.SIGINT, 1), (signal.SIGTERM, 0), (signal.SIGHUP, 1)])
-def test_the_trainer_below_its_shells_is_signalled_first_and_may_save(bed, number, node):
-    job = Job(bed, 2, ray="false", train_cmd="bash train.sh 2>&1 | tee train.log")
-    job.write("train.sh", "python saver.py\necho the script went on")
+@pytest.mark.parametrize(
+    ("number", "node", "line"),
+    [
+        (signal.SIGINT, 1, "bash train.sh 2>&1 | tee train.log && echo went on"),
+        (signal.SIGTERM, 0, 'yes | bash train.sh | while read line; do echo "$line"; done'),
+        (signal.SIGHUP, 1, "exec > >(stdbuf -oL cut -c1-99); for stage in 1 2; do bash train.sh; done"),
+    ],
+)
+def test_the_trainer_below_its_shells_is_signalled_first_and_may_save(bed, number, node, line):
+    job = Job(bed, 2, ray="false", train_cmd=line)
+    job.write("train.sh", "trap 'sleep 0.2; echo its trap ran; exit' TERM\npython saver.py\necho went on")
     job.write("saver.py", SAVER)
     job.start_all()[0].expect("training")
     job.runs[node].send(number)
     job.expect(128 + number)
-    assert "saved with the loader alive\nthe script went on" in job.runs[0].output
-    assert "the loader was signalled" not in job.runs[0].output
+    output = job.runs[0].output
+    assert "saved with the loader alive\nits trap ran" in output and output.count("training") == 1
+    assert "the loader was signalled" not in output and "went on" not in output
+
+
+def test_a_signal_during_set_up_leaves_no_traceback(bed):
+    job = Job(bed, 1, ray="false", train_cmd="true", setup_cmd="echo installing; sleep 99")
+    job.start(0).expect("installing")
+    job.runs[0].send(signal.SIGINT)
+    job.expect(130)
+
+
+def test_a_script_that_leaves_its_trainer_behind_is_told_so(bed):
+    job = Job(bed, 1, ray="false", train_cmd="bash train.sh")
+    job.write("train.sh", "nohup sleep 99 > log 2>&1 &")
+    job.start(0)
+    job.expect(0)
+    assert "must `wait` for its trainer" in job.runs[0].output
 
 
 def test_a_trainer_that_will_not_stop_is_killed_after_its_grace(bed):

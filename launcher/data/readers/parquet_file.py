@@ -66,7 +66,7 @@ class ParquetFile(Format):
 def _rows_at_once(group: Any) -> int:
     size = max(group.total_byte_size, 1)
     # A value that repeats is stored once, so each row may unpack to as much as its whole group.
-    return int(min(group.num_rows * BLOCK // size + 1, max(FEWEST_ROWS, WORST_CASE // size)))
+    return int(min(max(group.num_rows, 0) * BLOCK // size + 1, max(FEWEST_ROWS, WORST_CASE // size)))
 
 
 def _records(rows: Any) -> list[Record | BadRecord]:
