@@ -34,6 +34,7 @@ def tokenizer(name):
     """A tokenizer's folder, from beside the repository or else from the hub."""
     if (folder := SHARED / "data" / "tokenizers" / name).is_dir():
         return folder
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     from huggingface_hub import snapshot_download
 
     name = {"qwen": "Qwen/Qwen3-0.6B", "chatglm3": "THUDM/chatglm3-6b"}.get(name, name)

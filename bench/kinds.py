@@ -31,8 +31,9 @@ def compare(kind, source, mine, old, *, runs=True):
 
 
 def dialogue():
-    dialogues = ["\n".join(group) for n, group in enumerate(groups(lines(), 6)) if n % 3]
-    source = cached("dialogues.txt", lambda: ["\n\n".join(dialogues).encode()])
+    """With CRLF, since the old program otherwise searches the whole file for one at each dialogue, for hours."""
+    dialogues = ["\r\n".join(group) for n, group in enumerate(groups(lines(), 6)) if n % 3]
+    source = cached("dialogues.txt", lambda: ["\r\n\r\n".join(dialogues).encode()])
     vocabulary, output = tokenizer("bert-base-chinese") / "vocab.txt", f"{OUTPUT}.pkl"
     mine = ours("dialogue", source, "--tokenizer", vocabulary, "--special-token", "[NAME]", output=output)
     compare(

@@ -23,6 +23,7 @@ FAMILIES = {
     "bert-base-chinese": "tokenizer.json",
     "xlm-roberta-base": "tokenizer.json",
 }
+XLM_CONTROL_IDS = {0, 1, 2}  # <s>, <pad> and </s>
 
 
 def text(source, name="qwen"):
@@ -102,10 +103,11 @@ def exact():
         manifest = launcher.preprocess("text", source, SCRATCH / name, tokenizer=tokenizer(name))
         (written,) = open_dataset(SCRATCH / name).sequences().values()
         expected = filter(None, reference_ids(tokenizer(name) / file, texts))
-        wrong = sum(not np.array_equal(mine[:-1], ids) for mine, ids in zip(written, expected, strict=True))
-        print(
-            f"{name:<20}{manifest['tokenizer']['engine']} engine, {wrong} of {len(written.lengths):,} documents differ"
-        )
+        wrong = [ids for mine, ids in zip(written, expected, strict=True) if not np.array_equal(mine[:-1], ids)]
+        # A Unigram reference makes control ids of spelled tokens, whatever it is told, and we keep them as text.
+        spelled = sum(bool(XLM_CONTROL_IDS & {*ids}) for ids in wrong) if name == "xlm-roberta-base" else 0
+        counts = f"{len(wrong)} of {len(written.lengths):,} documents differ, {spelled} of them by a spelled token"
+        print(f"{name:<20}{manifest['tokenizer']['engine']} engine, {counts}")
 
 
 if __name__ == "__main__":

@@ -4,10 +4,10 @@ import sys
 
 
 def every_code_point():
-    """Each between letters, after a space, doubled, and before a digit: which shows its class and its normal form."""
+    """Each between letters, on both sides of a space, and before a digit: which shows its class and normal form."""
     characters = [chr(point) for point in range(sys.maxunicode + 1) if not 0xD800 <= point <= 0xDFFF]
     for start in range(0, len(characters), 256):
-        yield "".join(f"a{c}s {c}{c}1\n" for c in characters[start : start + 256])
+        yield "".join(f"a{c}s {c}{c}1{c} b\n" for c in characters[start : start + 256])
 
 
 def reference_ids(file, texts, *, parse_special=False):

@@ -27,8 +27,9 @@ CHECKED_SPLITS = [
 ]
 PUNCTUATION = r"!-/:-@\[-`{-~"
 BERT_WORDS = rf"[^ \t\r\n{PUNCTUATION}\u4e00-\u9fff]+|[\u4e00-\u9fff]|[{PUNCTUATION}]+"
-# Ends before a space that follows a visible ASCII character, which no normalizer joins to it.
-SPACED_WORDS = r"(?s) *[^ ]+(?:(?<![!-~]) +[^ ]*)*| +"
+# The normalizer takes a grapheme at a time. A space can be part of one: before a mark, or after one of these.
+PREPENDED = r"\u0600-\u0605\u06dd\u070f\u0890\u0891\u08e2\u0d4e\U00011000-\U00011fff"
+SPACED_WORDS = rf"(?: (?![\0-\x7f]))?[^ \n]+(?:(?<=[{PREPENDED}]) [^ \n]*)*"
 
 
 @dataclass(frozen=True)
