@@ -22,6 +22,7 @@ from launcher.data.options import Options
 from launcher.data.records import BadRecord, PastLimit, Skip
 from launcher.data.shards import Shard
 from launcher.data.tokenizers import Tokenizer
+from launcher.data.tokenizers.base import Engine
 from launcher.errors import ConfigError
 
 BATCH_BYTES = 1 << 19
@@ -38,6 +39,10 @@ class Job:
     @cached_property
     def kind(self) -> Kind:
         return make_kind(self.options, self.tokenizer)
+
+    def load_engine(self) -> Engine | None:
+        """Before a fork, so that the workers share it. Loading starts no thread, which they would lose."""
+        return self.tokenizer.engine if self.tokenizer else None
 
 
 @dataclass

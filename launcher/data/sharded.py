@@ -14,7 +14,7 @@ from launcher.data.inputs import InputFile, changed_since
 from launcher.data.manifest import Manifest, describe_counts
 from launcher.data.options import Options
 from launcher.data.parts import Job
-from launcher.data.pools import Pool, WorkerLost
+from launcher.data.pools import Pool, WorkerLost, default_workers
 from launcher.data.pools.local import LocalPool
 from launcher.data.progress import counted
 from launcher.data.shards import plan_shards
@@ -90,16 +90,20 @@ def _pool(job: Job, files: list[InputFile], shards: int) -> Iterator[Pool]:
             _load_reference(job)
             if cluster.is_usable():
                 hosts = {cluster.hosts[actor] for actor in cluster.admitted}
-                _announce(shards, len(cluster.admitted), counted(len(hosts), "Ray node"))
+                _announce(
+                    shards, sum(map(cluster.sizes.__getitem__, cluster.admitted)), counted(len(hosts), "Ray node")
+                )
                 yield cluster
                 return
         logger.warning("no node of the cluster can take part, so this machine does the work")
     with ThreadPoolExecutor(1) as loader:  # the two libraries load side by side
-        loading = loader.submit(lambda: job.tokenizer and job.tokenizer.engine)
+        loading = loader.submit(job.load_engine)
         _load_reference(job)
         loading.result()
-    with contextlib.closing(LocalPool(job, shards)) as local:
-        _announce(shards, local.workers, "this machine")
+    allowed = job.options.workers or default_workers()
+    workers = min(allowed, shards)
+    with contextlib.closing(LocalPool(job, workers, allowed // workers)) as local:
+        _announce(shards, workers, "this machine")
         yield local
 
 

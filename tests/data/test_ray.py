@@ -9,6 +9,7 @@ import pytest
 
 import launcher
 from tests.bed import Bed, permitted, wait_until
+from tests.bed.runs import command_line
 from tests.data.samples import contents, documents, write_jsonl
 
 pytestmark = [pytest.mark.xdist_group("data-ray"), pytest.mark.skipif(not permitted(), reason="needs namespaces")]
@@ -26,7 +27,8 @@ class Cluster:
         self.expected = self.data("alone")
 
     def join(self, host, *flags):
-        flags += (f"--node-ip-address={host.ip}", "--num-cpus=1", "--object-store-memory=80000000")
+        cpus = 2 if host is self.bed[1] else 1
+        flags += (f"--node-ip-address={host.ip}", f"--num-cpus={cpus}", "--object-store-memory=80000000")
         return host.start("ray", "start", *flags, env=TOKEN)
 
     def start(self, name, *options, source=None, engine="reference", within=()):
@@ -49,11 +51,8 @@ class Cluster:
 
 
 def workers(host):
-    found = []
-    for process in host.processes():
-        with contextlib.suppress(psutil.Error):
-            found += [process] * "".join(process.cmdline()).startswith("ray::Worker")
-    return found
+    """Its actor, and then the processes that it forked."""
+    return [process for process in host.processes() if command_line(process).startswith("ray::Crew")]
 
 
 @pytest.fixture(scope="module")
@@ -75,13 +74,21 @@ def test_one_node_and_three_give_the_bytes_of_one_process(cluster):
     assert sum(shards.values()) == cluster.on_one_node["host0"]
 
 
-def test_a_killed_worker_costs_only_its_shard(cluster):
-    run = cluster.start("worker")
-    cluster.wait_for_parts("worker", run)
-    (victim,) = workers(cluster.bed[1])
-    victim.kill()
+@pytest.mark.parametrize(("name", "victim"), [("actor", 0), ("worker", 1)])
+def test_a_killed_worker_costs_only_its_nodes_shards(cluster, name, victim):
+    run = cluster.start(name)
+    cluster.wait_for_parts(name, run)
+    workers(cluster.bed[1])[victim].kill()
     assert run.running
-    assert sum(cluster.finish("worker", run).values()) == cluster.on_one_node["host0"]
+    assert sum(cluster.finish(name, run).values()) == cluster.on_one_node["host0"]
+
+
+def test_a_busy_cluster_lends_the_cpus_that_it_has(cluster):
+    hold = "import ray, time; ray.init(); ray.get(ray.util.placement_group([{'CPU': 1}] * 3).ready()); print('held')"
+    holder = cluster.bed[0].start("python", "-uc", f"{hold}; time.sleep(99)", env=TOKEN | {"RAY_ADDRESS": "auto"})
+    holder.expect("held")
+    assert len(cluster.finish("busy", cluster.start("busy", engine="fast"))) == 1
+    holder.send()
 
 
 def test_a_killed_driver_takes_its_workers_along_and_is_resumed(cluster):

@@ -1,7 +1,8 @@
-"""A worker in a Ray actor, and its proof that it sees what the driver sees."""
+"""A node's workers below a Ray actor, and its proof that it sees what the driver sees."""
 
 import os
 from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from launcher.data.collector import rare_collections
 from launcher.data.inputs import InputFile, changed_since
 from launcher.data.manifest import RECIPE
 from launcher.data.parts import Job
-from launcher.data.pools import T, limit_threads
+from launcher.data.pools import T
+from launcher.data.pools.local import LocalPool
 
 
 class Proof(NamedTuple):
@@ -26,14 +28,18 @@ def leave_proof(job: Job) -> Proof:
     return Proof(marks, RECIPE)
 
 
-class Worker:
-    def __init__(self, job: list[Any]) -> None:
+class Crew:
+    """Forked workers share one loaded tokenizer, which an actor for each core would load and hold over and over."""
+
+    def __init__(self, job: list[Any], size: int) -> None:
         """The list keeps Ray from fetching the job itself, which it warns against for an actor that may restart."""
-        limit_threads(1)
         self.job: Job = ray.get(job[0])
+        with rare_collections():
+            self.job.load_engine()
+            self.pool = LocalPool(self.job, size, threads=1)
 
     def check(self, files: list[InputFile], proof: Proof) -> str | None:
-        """Why this node cannot take part. If it can, the tokenizer is loaded."""
+        """Why this node cannot take part."""
         if proof.recipe != RECIPE:
             return "it has another version of launch-cluster"
         options = self.job.options
@@ -45,10 +51,13 @@ class Worker:
         for mark in proof.marks:
             if not (mark.exists() and os.access(mark.parent, os.W_OK)):
                 return f"it cannot write to the same {mark.parents[2]}"
-        if self.job.tokenizer:
-            self.job.tokenizer.engine([], False)
         return None
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
-        with rare_collections():
-            return function(self.job, *args)
+        try:
+            return self.pool.submit(function, *args).result()
+        except BrokenExecutor:
+            os._exit(1)  # Ray starts this actor again, and repeats its calls
+
+    def run_aside(self, function: Callable[..., T], *args: Any) -> T:
+        return self.pool.run_aside(function, *args)

@@ -1,4 +1,4 @@
-"""A running Ray: one actor for each core of every node that sees the same files as the driver."""
+"""A running Ray: a worker for each core of every node that sees the same files as the driver."""
 
 import contextlib
 import logging
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 import ray
@@ -20,7 +20,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from launcher.data.inputs import InputFile
 from launcher.data.parts import Job, build_part
 from launcher.data.pools import MEMORY_PER_WORKER, T, WorkerLost
-from launcher.data.pools.actor import Worker, leave_proof
+from launcher.data.pools.actor import Crew, leave_proof
 from launcher.errors import LaunchError
 from launcher.log import logger
 
@@ -55,11 +55,13 @@ class ClusterPool:
         self.job = ray.put(replace(job, tokenizer=job.tokenizer and job.tokenizer.unloaded()))
         listed = ray.put(files)
         self.hosts: dict[Any, str] = {}
-        for node in _places(job.options.workers, shards):
+        self.sizes: dict[Any, int] = {}
+        for node, size in _crews(job.options.workers, shards):
             pinned = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            # The second thread is for run_aside.
-            options = {"max_concurrency": 2, "max_restarts": RESTARTS, "max_task_retries": RESTARTS}
-            actor = ray.remote(num_cpus=1, scheduling_strategy=pinned, **options)(Worker).remote([self.job])
+            # The further thread is for run_aside.
+            options = {"max_concurrency": size + 1, "max_restarts": RESTARTS, "max_task_retries": RESTARTS}
+            actor = ray.remote(num_cpus=size, scheduling_strategy=pinned, **options)(Crew).remote([self.job], size)
+            self.sizes[actor] = size
             self.hosts[actor] = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
         self.alive = set(self.hosts)
         self.admitted: list[Any] = []
@@ -68,7 +70,7 @@ class ClusterPool:
         self.closed = False
         self.judged = threading.Condition()
         self.idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.threads = ThreadPoolExecutor(max(len(self.hosts), 1))
+        self.threads = ThreadPoolExecutor(max(sum(self.sizes.values()), 1))
         self.checks = {actor: actor.check.remote(listed, proof) for actor in self.hosts}
         for actor, check in self.checks.items():
             check.future().add_done_callback(partial(self._admit, actor))
@@ -86,7 +88,7 @@ class ClusterPool:
     def run_aside(self, function: Callable[..., T], *args: Any) -> T:
         while actors := self.admitted[:1]:
             with contextlib.suppress(WorkerLost):
-                return self._run(actors[0], function, *args)
+                return cast(T, self._wait(actors[0], actors[0].run_aside.remote(function, *args)))
         raise WorkerLost
 
     def close(self) -> None:
@@ -104,7 +106,8 @@ class ClusterPool:
             return
         with self.judged:
             self.admitted.append(actor)
-            self.idle.put(actor)
+            for _ in range(self.sizes[actor]):
+                self.idle.put(actor)
             self.judged.notify_all()
 
     def _retire(self, actor: Any, why: str) -> None:
@@ -119,7 +122,7 @@ class ClusterPool:
     def _run_on_idle(self, function: Callable[..., T], *args: Any) -> T:
         while not self.closed and (actor := self.idle.get()) is not None:
             try:
-                result = self._run(actor, function, *args)
+                result: T = self._wait(actor, actor.run.remote(function, *args))
             except WorkerLost:
                 continue
             finally:
@@ -131,9 +134,9 @@ class ClusterPool:
         self.idle.put(None)  # for the next thread
         raise WorkerLost
 
-    def _run(self, actor: Any, function: Callable[..., T], *args: Any) -> T:
+    def _wait(self, actor: Any, call: Any) -> Any:
         try:
-            result: T = ray.get(actor.run.remote(function, *args))
+            return ray.get(call)
         except RayTaskError as error:
             raise error.cause from None
         except (RayActorError, ActorUnschedulableError):
@@ -141,7 +144,15 @@ class ClusterPool:
             if not self.admitted:
                 self.idle.put(None)
             raise WorkerLost from None
-        return result
+
+
+def _crews(workers: int | None, shards: int) -> list[tuple[dict[str, Any], int]]:
+    """Each actor's node and its number of workers. On a busy cluster they ask for one CPU each, to get what is free."""
+    places = _places(workers, shards)
+    if ray.available_resources().get("CPU", 0) < ray.cluster_resources().get("CPU", 0):
+        return [(node, 1) for node in places]
+    sizes = Counter(node["NodeID"] for node in places)
+    return list({node["NodeID"]: (node, sizes[node["NodeID"]]) for node in places}.values())
 
 
 def _places(workers: int | None, shards: int) -> list[dict[str, Any]]:

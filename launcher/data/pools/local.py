@@ -10,20 +10,18 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any
 
 from launcher.data.parts import Job
-from launcher.data.pools import T, default_workers, limit_threads
+from launcher.data.pools import T, limit_threads
 
 _job: Job
 
 
 class LocalPool:
-    def __init__(self, job: Job, shards: int) -> None:
+    def __init__(self, job: Job, workers: int, threads: int) -> None:
         self.job = job
-        allowed = job.options.workers or default_workers()
-        self.workers = min(allowed, shards)
         # The workers end when this pipe closes, as it does however the driver dies.
         self.lifeline = os.pipe()
         self.executor = ProcessPoolExecutor(
-            self.workers, multiprocessing.get_context("fork"), _start, (job, allowed // self.workers, self.lifeline)
+            workers, multiprocessing.get_context("fork"), _start, (job, threads, self.lifeline)
         )
         self.executor.submit(int)  # forks now, before the progress bar starts its thread
 

@@ -61,8 +61,10 @@ class JsonVocabulary(Vocabulary):
         return Tokenizer.from_str(orjson.dumps(spec).decode())
 
     def reference(self) -> Engine:
+        sealed = self._sealed
+
         def engine(texts: list[str], parse: bool) -> Ragged:
-            library = self.library if parse else self._sealed
+            library = self.library if parse else sealed
             library.encode_special_tokens = not parse
             if len(texts) == 1:  # starts no threads, which a later fork would lose
                 return Ragged.of([library.encode(texts[0], add_special_tokens=False).ids])
@@ -74,9 +76,12 @@ class JsonVocabulary(Vocabulary):
         if _is_checked_bpe(self.design):
             return self._fastokens
         if pattern := _word_pattern(self.design):
-            reference = self.reference()
-            return lambda: with_tokens(WordCache(pattern, lambda words: reference(words, False)), self)
+            return functools.partial(self._cached_words, pattern)
         return None
+
+    def _cached_words(self, pattern: str) -> Engine:
+        reference = self.reference()
+        return with_tokens(WordCache(pattern, lambda words: reference(words, False)), self)
 
     def _fastokens(self) -> Engine:
         from fastokens import Tokenizer
