@@ -11,6 +11,7 @@ from launcher.cli.options import add_job_options, read_job_options
 from launcher.errors import ConfigError
 from launcher.events import read_events
 from launcher.report import AttemptReport, Report, build_report
+from launcher.runtime.seat_client import taken_seats
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,10 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from launcher.runtime.seat import taken_seats
-
     settings, _ = read_job_options(args)
-    running = sys.platform == "linux" and taken_seats(settings)
+    running = sys.platform == "linux" and taken_seats(settings.port)
     report = build_report(read_events(settings.run_dir), time.time() if running else None)
     if not report:
         raise ConfigError(f"no launch is recorded in {settings.run_dir}")

@@ -22,7 +22,8 @@ from launcher.cluster import network
 from launcher.devices import detect
 from launcher.errors import LaunchError
 from launcher.remote.node import Place
-from launcher.remote.node.launchers import own_seat, settings_at
+from launcher.remote.node.files import settings_at
+from launcher.remote.node.launchers import own_seat
 from launcher.runtime.ports import RAY_PORTS, is_free
 from launcher.settings.environment import with_env_files, with_env_scripts
 

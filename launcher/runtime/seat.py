@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import json
 import os
-import re
 import socket
 import struct
 import time
@@ -19,9 +18,8 @@ from typing import Any
 
 from launcher.cluster import Cluster
 from launcher.errors import LaunchError
+from launcher.runtime.seat_client import PATIENCE, ask
 from launcher.settings import Settings
-
-PATIENCE = 3.0
 
 
 def machine() -> str:
@@ -58,22 +56,6 @@ async def answer(seat: socket.socket, status: Callable[[], dict[str, Any]], stop
             writer.write(json.dumps({"pid": os.getppid()} | (status() if trusted else {})).encode())
 
     return await asyncio.start_unix_server(reply, sock=seat.dup())
-
-
-def ask(name: str, request: str) -> dict[str, Any] | None:
-    """Send "status" or "stop"; both are answered with the status. None if no launcher answers."""
-    with socket.socket(socket.AF_UNIX) as client, contextlib.suppress(OSError, ValueError):
-        client.settimeout(PATIENCE)
-        client.connect(f"\0{name}")
-        client.sendall(f"{request}\n".encode())
-        return dict(json.loads(client.makefile("rb").read()))
-    return None
-
-
-def taken_seats(settings: Settings) -> list[str]:
-    """Seats on this machine with this job's port. One that does not answer is starting, frozen or still cleaning up."""
-    sockets = Path("/proc/net/unix").read_text(errors="replace")
-    return sorted(set(re.findall(rf"@(launch-cluster/{settings.port}/\w+/\d+)$", sockets, re.MULTILINE)))
 
 
 def _peer_uid(connection: socket.socket) -> int:

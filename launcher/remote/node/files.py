@@ -12,11 +12,16 @@ from launcher import auth
 from launcher.errors import LaunchError
 from launcher.files import write_atomically
 from launcher.remote.node import Place
-from launcher.remote.node.launchers import own_seat, settings_at
+from launcher.remote.node.launchers import own_seat
+from launcher.settings import Settings
 from launcher.settings.environment import with_env_files
 
 FORMAT = 1
 RECORD = "delivered.json"
+
+
+def settings_at(place: Place) -> Settings:
+    return Settings(Path(place.root), run_dir=Path(place.run_dir), port=place.port)
 
 
 def digest(content: bytes) -> str:

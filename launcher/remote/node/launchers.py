@@ -8,22 +8,17 @@ from typing import Any
 
 from launcher.errors import LaunchError
 from launcher.remote.node import Place, pause
-from launcher.runtime import seat
-from launcher.settings import Settings
+from launcher.runtime.seat_client import ask, taken_seats
 
 NOT_RUNNING = "not running"
 SILENT = "not answering"
 
 
-def settings_at(place: Place) -> Settings:
-    return Settings(Path(place.root), run_dir=Path(place.run_dir), port=place.port)
-
-
 def seats(place: Place) -> dict[str, dict[str, Any]]:
     """This job's seats and their answers. A silent one counts if it has our index, since it may well be ours."""
     found = {}
-    for name in seat.taken_seats(settings_at(place)):
-        if answer := seat.ask(name, "status"):
+    for name in taken_seats(place.port):
+        if answer := ask(name, "status"):
             if _same(answer.get("root"), place.root) and _same(answer.get("conf"), place.conf):
                 found[name] = answer
         elif name.endswith(f"/{place.node}") and is_taken(place, name):
@@ -32,7 +27,7 @@ def seats(place: Place) -> dict[str, dict[str, Any]]:
 
 
 def is_taken(place: Place, name: str) -> bool:
-    return name in seat.taken_seats(settings_at(place))
+    return name in taken_seats(place.port)
 
 
 def own_seat(place: Place) -> tuple[str, dict[str, Any]] | None:
@@ -68,7 +63,7 @@ def stop(place: Place, patience: float, now: bool) -> bool:
             if name not in asked and answer["state"] != SILENT and (now or answer["state"] != "draining"):
                 asked.add(name)
                 for _ in range(2 if now else 1):
-                    seat.ask(name, "stop")
+                    ask(name, "stop")
         if time.monotonic() > deadline:
             states = ", ".join(answer["state"] for answer in found.values())
             raise LaunchError(f"its launcher has not ended ({states}); look for a process that is stuck in a driver")
