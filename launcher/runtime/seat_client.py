@@ -20,6 +20,6 @@ def ask(name: str, request: str) -> dict[str, Any] | None:
 
 
 def taken_seats(port: int) -> list[str]:
-    """Seats on this machine with this coordinator's port. One that does not answer is starting, frozen or still cleaning up."""
+    """Seats on this machine, by the job's port. One that does not answer is starting, frozen or still cleaning up."""
     with open("/proc/net/unix", errors="replace") as sockets:
         return sorted(set(re.findall(rf"@(launch-cluster/{port}/\w+/\d+)$", sockets.read(), re.MULTILINE)))
