@@ -1,7 +1,11 @@
+import contextlib
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from launcher.cluster import find_cluster
-from launcher.cluster.sources import volcano
+from launcher.cluster.sources import slurm, volcano
 from launcher.errors import ConfigError
 from launcher.settings import Settings
 from tests.platforms import pods
@@ -65,6 +69,20 @@ def test_on_the_hosts_network_a_pod_is_never_taken_for_another(find):
 def test_modelarts_may_give_its_own_index_and_a_list(find):
     listed = {"VC_WORKER_HOSTS": "a.job,b.job,c.job", "VC_TASK_INDEX": "", "MA_TASK_INDEX": 2}
     assert find(pods.modelarts(0) | listed) == (["a.job", "b.job", "c.job"], 2)
+
+
+def test_a_slurm_list_keeps_its_order_and_its_zeros():
+    assert slurm.expand("z[9-10,007],r[1-2]n[08-09]-ib,a") == [
+        *("z9", "z10", "z007"),
+        *("r1n08-ib", "r1n09-ib", "r2n08-ib", "r2n09-ib"),
+        "a",
+    ]
+
+
+@given(st.text("a019[],-"))
+def test_any_slurm_list_is_expanded_or_refused(text):
+    with contextlib.suppress(ValueError):
+        assert not set("[],") & set("".join(slurm.expand(text)))
 
 
 def test_a_batch_script_is_told_to_use_srun(find, caplog, monkeypatch):
