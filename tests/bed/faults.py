@@ -51,10 +51,10 @@ def partition(job, node, *_):
 
 
 def fill_disk(job, *_):
-    """Needs the checkpoints on a small disk of their own, on the master."""
-    failures = job.runs[0].output.count("No space left")
+    """Needs the checkpoints on a small disk of their own, on the master. The launcher may meet it before the trainer."""
+    failures = job.runs[0].output.count("OSError: [Errno 28]")
     job.hosts[0].run("sh", "-c", "cat /dev/zero > checkpoints/ballast 2> /dev/null; true")
-    job.runs[0].expect("No space left", failures + 1)
+    job.runs[0].expect("OSError: [Errno 28]", failures + 1)
     job.hosts[0].run("rm", "checkpoints/ballast")
 
 
