@@ -1,6 +1,7 @@
 """The quick commands, as whole processes, on a small cluster and on large ones."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -16,7 +17,9 @@ def seconds(folder, *args):
     times = []
     for _ in range(ROUNDS):
         began = time.perf_counter()
-        subprocess.run([COMMAND, *args], cwd=folder, capture_output=True, check=True)
+        subprocess.run(
+            [COMMAND, *args], cwd=folder, env=os.environ | {"HOME": str(folder)}, capture_output=True, check=True
+        )
         times.append(time.perf_counter() - began)
     return statistics.median(times)
 
@@ -37,7 +40,7 @@ def write_job(folder, size):
 def main():
     sizes = (3, 1024, 10240)
     lines = ["--help", "env", "plan", "plan --json", "devices", "report", "config get train.yaml group2.rate"]
-    lines += ["config set train.yaml group2.rate=5", "manifest --image train:1 --nodes {}"]
+    lines += ["config set train.yaml group2.rate=5", "manifest --image train:1 --nodes {}", "init new", "token"]
     print(f"milliseconds, median of {ROUNDS}\n{'hosts, YAML keys or attempts':<40}" + "".join(f"{n:>8}" for n in sizes))
     with tempfile.TemporaryDirectory() as top:
         for size in sizes:

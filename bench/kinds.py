@@ -5,6 +5,7 @@ import sys
 from importlib.metadata import distribution
 from itertools import islice
 
+import launcher
 from bench.corpus import CACHE, cached, documents, jsonl
 from bench.data_timing import OUTPUT, PEERS, SHARED, main, median, ours, peer_python, row, tokenizer
 from tests.data import oracles
@@ -77,6 +78,18 @@ def chat():
     row(label("chat", source), median(mine), "datasets.map", median(theirs))
 
 
+def prompts():
+    passages = (text[start : start + 600] for text in documents()[::2] for start in range(0, len(text), 600))
+    records = ({"question": text, "answer": str(n)} for n, text in enumerate(filter(str.strip, passages)))
+    source = jsonl("questions.jsonl", lambda: records)
+    row(f"{label('prompts', source)}, to Parquet", median(ours("prompts", source, output=f"{OUTPUT}.parquet")))
+    packed = ours("prompts", source, "--tokenizer", tokenizer("qwen"), "--prompt-type", "qwen")
+    row(f"{label('prompts', source)}, packed", median(packed))
+    kept = CACHE / "inspected" / "prompts"
+    launcher.preprocess("prompts", source, kept, tokenizer=tokenizer("qwen"), prompt_type="qwen")
+    row("inspect, on those", median([sys.executable, "-m", "launcher", "inspect", kept]))
+
+
 def labelled():
     texts = dict.fromkeys(" ".join(" ".join(group).lower().split()) for group in groups(lines(), 4))
     records = [{"id": f"r{n}", "text": text, "label": n % 2} for n, text in enumerate(texts)]
@@ -87,4 +100,4 @@ def labelled():
 
 
 if __name__ == "__main__":
-    main(__doc__, [dialogue, embedding, chat, labelled])
+    main(__doc__, [dialogue, embedding, chat, prompts, labelled])

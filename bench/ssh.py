@@ -59,6 +59,8 @@ def main():
             rounds = [[seconds(desk, argv, args.hosts) for argv in commands] for _ in range(args.repeats)]
             us, usual, quick = map(statistics.median, zip(*rounds, strict=True))
             print(f"{name:34}{us:7.2f}{usual:7.2f}{usual / us:7.1f}{quick:18.2f}{quick / us:7.1f}", flush=True)
+        for name in ("logs", "doctor"):
+            print(f"{name:34}{statistics.median(seconds(desk, ['launch-cluster', name], 1) for _ in range(3)):7.2f}")
         print(f"up --detach {up:.2f}, down {seconds(desk, ['launch-cluster', 'down'], 1):.2f}")
 
 

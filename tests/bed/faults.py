@@ -51,7 +51,7 @@ def partition(job, node, *_):
 
 
 def fill_disk(job, *_):
-    """Needs the checkpoints on a small disk of their own, on the master. The launcher may meet it before the trainer."""
+    """Needs the checkpoints on a small disk of their own, on the master. The launcher may meet it first."""
     failures = job.runs[0].output.count("OSError: [Errno 28]")
     job.hosts[0].run("sh", "-c", "cat /dev/zero > checkpoints/ballast 2> /dev/null; true")
     job.runs[0].expect("OSError: [Errno 28]", failures + 1)
