@@ -101,7 +101,7 @@ class Host:
         container = ["unshare", "--pid", "--fork", "--mount-proc"] if as_pid_1 else []
         base = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}:/usr/sbin:/sbin", "HOME": HOME, "LANG": "C.UTF-8"}
         base |= {"RAY_USAGE_STATS_ENABLED": "0", "HF_HUB_OFFLINE": "1"}
-        base |= {} if RAY_HAS_TOKENS else {"RAY_AUTH_MODE": "disabled"}
+        base |= {} if self.bed.guarded else {"RAY_AUTH_MODE": "disabled"}
         environ = {name: str(value) for name, value in (base | (env or {})).items() if value is not None}
         log = self.etc / f"run-{next(self.bed.counter)}.log"
         run = Run([*enter, *container, *map(str, argv)], log, environ, depth=1 + as_pid_1)
@@ -144,6 +144,7 @@ class Bed:
         """`visible` names further folders under /tmp that every host should see."""
         self.folder = Path(folder)
         self.visible = [Path(path) for path in visible]
+        self.guarded = RAY_HAS_TOKENS  # a test that starts no Ray may turn it on
         self.counter = itertools.count()
         self.runs = []
         self.hosts = []

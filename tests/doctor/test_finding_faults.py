@@ -4,6 +4,7 @@ import pytest
 
 from launcher.devices import Chip
 from tests.bed import wait_until
+from tests.bed.hosts import RAY_HAS_TOKENS
 from tests.devices.tables import table
 from tests.remote.site import Site
 
@@ -57,12 +58,13 @@ def test_a_healthy_cluster_has_no_finding_idle_or_running(site):
 
 
 def test_faults_of_a_node_are_found(site):
+    site.bed.guarded = True
     master, second, third = site.hosts
     master.start("python", "-c", LISTEN).expect("listening")
     master.run("mount", "-o", "remount,size=64m", "/dev/shm")
     site.write("/tmp/chips", table([Chip(0, 0, "910B3", "Alarm"), Chip(1, 0, "910B3", pids=(1,))]), master)
     site.profile(second, "PATH=/tmp/bin:$PATH; export PYTHONPATH=/tmp/site; ulimit -n 1024")
-    site.write("/tmp/site/ray-2.46.0.dist-info/METADATA", "Name: ray\nVersion: 2.46.0\n", second)
+    site.write("/tmp/site/ray-2.40.0.dist-info/METADATA", "Name: ray\nVersion: 2.40.0\n", second)
     site.write("/tmp/chips", table(HEALTHY[:1]), second)
     site.write("/tmp/site/sitecustomize.py", "import time; now = time.time; time.time = lambda: now() - 600", third)
     third.run("sh", "-c", 'mkdir -p "$0" && mount -t tmpfs -o size=8m tmpfs "$0"', f"{site.root}/runs")
@@ -74,8 +76,9 @@ def test_faults_of_a_node_are_found(site):
         ("error", "chips", [0], "NPU 0 chip 0 is Alarm"),
         ("error", "chips", [0], "other processes hold its chips: 1 (python"),
         ("warning", "open files", [1], "1024"),
-        ("error", "versions", [1], "ray is 2.46.0"),
-        ("error", "versions", [1], "no authentication"),
+        ("error", "versions", [1], "ray is 2.40.0"),
+        ("error", "versions", [1], "2.40.0 has no authentication"),
+        *([] if RAY_HAS_TOKENS else [("error", "versions", [0, 2], "no authentication")]),
         ("warning", "chips", [1], "1 A2 devices"),
         ("warning", "clocks", [2], "600 s behind"),
         ("error", "disk", [2], "8 MiB free"),

@@ -15,7 +15,8 @@ ENTRY_POINT = Path(__file__).parents[2] / "scripts/pod-entrypoint"
 def apply(bed, *args):
     """As the manual has it: the token into a Secret, and the manifest to the cluster."""
     (desk,) = bed.add(1)
-    desk.run("sh", "-c", 'mkdir -p secrets/rl-token && cp "$(launch-cluster token)" secrets/rl-token/token')
+    if bed.guarded:
+        desk.run("sh", "-c", 'mkdir -p secrets/rl-token && cp "$(launch-cluster token)" secrets/rl-token/token')
     line = ["launch-cluster", "manifest", "--image", "train:1", "--name", "rl", "--set", "cards_per_node=0", *args]
     desk.run("sh", "-c", '"$@" > job.yaml', "sh", *line)
     job = yaml.safe_load((bed.folder / "job.yaml").read_text())

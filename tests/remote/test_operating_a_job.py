@@ -14,6 +14,7 @@ def pids(site):
 
 
 def test_a_job_is_started_watched_and_stopped_with_no_shared_disk(site):
+    site.bed.guarded = True
     site.profile(site.hosts[0], "echo welcome; printf 'no newline'; export SAVE_TAKES=1.5")
     site.run("up", "--detach", "--", *AWKWARD)
     site.await_log("training 0 on 3 nodes")
@@ -109,6 +110,7 @@ def test_an_error_from_before_the_log_is_shown_and_the_rest_are_stopped(site):
 
 
 def test_a_hosts_own_files_and_token_are_never_lost(bed):
+    bed.guarded = True
     site = Site(bed, 2)
     master, worker = site.hosts
     site.write("status", "0", master)
