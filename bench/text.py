@@ -97,6 +97,7 @@ def exact():
     from tests.data.references import every_code_point, reference_ids
 
     texts = [*documents(), *every_code_point()]
+    (CACHE / "corpus/exact.jsonl").unlink(missing_ok=True)
     source = jsonl("exact.jsonl", lambda: ({"text": text} for text in texts))
     for name, file in FAMILIES.items():
         clear()

@@ -63,6 +63,8 @@ def _server_problems(job: Job, cluster: Cluster, members: Sequence[Member]) -> I
         return
     if job.infer.split and not job.settings.infer_cmd and vllm.has_gpus(members[fleet.proxy_node.index].devices):
         yield Problem("pd_mode 1 uses Ascend's KV connectors, but the inference nodes have GPUs; set infer_cmd")
+    if job.settings.proxy_port in (fleet.port(one) for one in fleet.servers if one.node == fleet.proxy_node.index):
+        yield Problem(f"a server and the proxy would share port {job.settings.proxy_port}; change proxy_port")
     busy = {server.node for server in fleet.servers}
     idle = [node for node in cluster.infer_nodes if node.index not in busy and "train" not in node.roles]
     if idle:

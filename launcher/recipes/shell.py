@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from launcher.recipes.model import Problem
 from launcher.recipes.shell_syntax import PIPES, Statement, read_statements, uses_arguments
 
-TRAINER_WORD = re.compile(r"verl\.trainer\.|\+*(verl_conf\.)?trainer\.\w+=|--output[_-]dir|--config-name")
+VERL_WORD = re.compile(r"verl\.trainer\.|\+*(verl_conf\.)?trainer\.\w+=")
+TRAINER_WORD = re.compile(rf"{VERL_WORD.pattern}|--output[_-]dir|--config-name")
 CLOSERS = {"", "done", "fi", "esac", "}", "exit", "wait"}
 FEEDERS = {"cat", "echo", "printf", "yes"}
 LOG_FILTERS = {"tee", "cat", "sed", "awk", "grep", "ts", "tail", "stdbuf"}
 CHORES = set(
-    """. : [ [[ cd chmod chown cp curl date echo export false find for kill ln logger ls mkdir mv npu-smi printf read rm
-    rsync scp set sleep source sync tar test touch trap true ulimit unset""".split()  # noqa: SIM905
+    """. : [ [[ cd chmod chown cp curl date echo eval export false find for hostname kill ln logger ls mkdir module mv
+    npu-smi nvidia-smi pip pip3 popd printf pushd pwd read rm rsync scp set sleep source sync tar test touch trap true
+    ulimit umask unset which""".split()  # noqa: SIM905
 )
+CHORE_OPENING = re.compile(r"(conda|mamba|micromamba) (de)?activate\b|ray (start|status|stop)\b")
 
 
 class Line:
@@ -34,26 +38,48 @@ class Line:
     def is_ambiguous(self) -> bool:
         return len(self._places) > 1 and not uses_arguments(self.text)
 
+    @property
+    def may_not_be_verl(self) -> bool:
+        """Nothing tells its main statement from another program's as the one that runs verl."""
+        programs = sum(rank[1:3] == (True, True) for rank in self._ranks())
+        return programs > 1 and not (uses_arguments(self.text) or any(map(VERL_WORD.match, self.main.words)))
+
+    @property
+    def drops_arguments(self) -> bool:
+        return self._inner_line is not None and not re.search(r"\$\{?[@*0-9]", self._inner_line)
+
+    @property
+    def _inner_line(self) -> str | None:
+        """What the main statement gives to `bash -c`."""
+        pairs = pairwise(self.main.words) if self.main.program in ("bash", "sh") else ()
+        leading = takewhile(lambda pair: not pair[0].endswith(".sh"), pairs)
+        return next((line for flag, line in leading if re.fullmatch(r"-[eilux]*c", flag)), None)
+
     def argv(self, arguments: Sequence[str] = ()) -> tuple[str, ...]:
         """With `arguments` after the main statement, or at the line's own "$@"."""
         text, end = self.text, self.main.end
         if arguments and not uses_arguments(text):
             text = f'{text[:end]} "$@"{text[end:]}'
-        if any(statement.before in PIPES for statement in self.statements[self._places[0] + 1 :]):
+        earlier = self.statements[self._places[0] + 1 : self._places[-1]]
+        readers = [*(one for one in earlier if one.program == "tee"), *self.statements[self._places[-1] + 1 :]]
+        if any(statement.before in PIPES for statement in readers):
             text = f"set -o pipefail; {text}"  # or `| tee log` would report a crash as success
         return ("bash", "-c", text, "bash", *arguments) if arguments else ("bash", "-c", text)
 
     def problems(self) -> Iterator[Problem]:
         """Ways in which the line's status would not be the trainer's."""
         main, *later = self.statements[self._places[-1] :]
-        is_detached = next((one.after for one in (main, *later) if one.after not in PIPES), "") == "&"
-        if is_detached and not any(one.program == "wait" for one in later):
+        ending = next((one.after for one in (main, *later) if one.after not in (*PIPES, "&&", "||")), "")
+        if ending == "&" and not any(one.program == "wait" for one in later):
             yield Problem(f"train_cmd runs {main.program} in the background, so the job would end at once; drop the &")
-        elif later and main.program not in CHORES and not re.search(r"\bset -\w*e", self.text):
+        elif later and not _is_chore(main) and not re.search(r"\bset -\w*e", self.text):
             last = later[-1]
-            if last.before != "&&" and (last.program in CHORES or last.words == ["wait"]):
+            drops_status = last.program not in CLOSERS or last.words in (["wait"], ["exit", "0"])
+            if drops_status and last.before not in (*PIPES, "&&"):
                 problem = f"train_cmd ends with the status of `{last.program}`, so a crash would count as success"
                 yield Problem(f"{problem}; join its commands with &&", fatal=False)
+        if re.search(r"[^|]\|[^|]", self._inner_line or "") and "pipefail" not in str(self.main.words):
+            yield Problem("a pipe inside `bash -c` would hide a crash; begin it with set -o pipefail;", fatal=False)
 
     def _ranks(self) -> Iterator[tuple[bool, ...]]:
         is_fed = False
@@ -62,10 +88,13 @@ class Line:
             is_filter = statement.before in PIPES and (program in LOG_FILTERS or not is_fed)
             is_fed = program in FEEDERS and not is_filter
             works = not is_filter and program not in CLOSERS
-            is_chore = program in CHORES or program in LOG_FILTERS or program in FEEDERS
             has_settings = any(map(TRAINER_WORD.match, statement.words))
-            yield statement.takes_arguments, works, not is_chore, has_settings
+            yield statement.takes_arguments, works, not _is_chore(statement), has_settings
 
 
 def bash(line: str, arguments: Sequence[str] = ()) -> tuple[str, ...]:
     return Line(line).argv(arguments)
+
+
+def _is_chore(statement: Statement) -> bool:
+    return statement.program in CHORES | LOG_FILTERS | FEEDERS or bool(CHORE_OPENING.match(" ".join(statement.words)))

@@ -11,8 +11,12 @@ UNKNOWN = "\0"
 INNER = r"""\\.|"[^"]*"|'[^']*'|[^()'"\\]"""
 SUBSTITUTION = rf"`[^`]*`|\$\((?:{INNER}|\((?:{INNER})*\))*\)|" + r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
 QUOTED = rf"""\\.|\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|{SUBSTITUTION}|[^"\\])*(?:"|\\?\Z)"""
+# A process substitution, an array, or a test.
+BRACKETED = rf"[<>=]\((?:{INNER})*\)|\[\[\s[^]]*\]\]"
+DOCUMENT = re.compile(r"(?<!<)<<-?\s*['\"\\]?(\w+)")
 TOKEN = re.compile(
-    rf"\\\n|#[^\n]*|(?P<word>(?:{QUOTED}|{SUBSTITUTION}|[<>]&|&>|[^\s;&|()])+)|(?P<operator>&&|\|[|&]?|[;&()\n])",
+    rf"\\\n|#[^\n]*|(?P<word>(?:{QUOTED}|{SUBSTITUTION}|{BRACKETED}|[<>]&|&>|>\||[^\s;&|()])+)"
+    r"|(?P<operator>&&|\|[|&]?|[;&()\n])",
     re.DOTALL,
 )
 EXPANSION = rf"{SUBSTITUTION}|\$\w+|\$[@*#?!$]"
@@ -22,7 +26,7 @@ QUOTED_OR_COMMENT = re.compile(rf"{QUOTED}|(?<!\S)#[^\n]*", re.DOTALL)
 VARIABLE = re.compile(r"\$\{?(\w+)(?::?-([^$`'\"}]*))?\}?")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 ARGUMENTS = re.compile(r"\$\{?[@*]")
-KEYWORDS = ("!", "{", "do", "elif", "else", "if", "then", "time", "until", "while")
+KEYWORDS = ("!", "{", "do", "elif", "else", "exec", "if", "then", "time", "until", "while")
 PIPES = ("|", "|&")
 
 
@@ -40,19 +44,21 @@ class Statement:
     @property
     def program(self) -> str:
         """Empty where it only assigns or redirects."""
-        words = (word for word in self.words if word not in KEYWORDS and not re.match(r"\w+=|[\d&]?[<>]", word))
-        return next(words, "").rpartition("/")[2]
+        words = (word for word in self.words if word not in KEYWORDS and not re.match(r"\w+\+?=|[\d&]?[<>]", word))
+        return next(words, "").partition(" ")[0].rpartition("/")[2]
 
 
 def read_statements(line: str, cwd: Path, variables: dict[str, str]) -> Iterator[Statement]:
     """Follows `cd` and assignments, since later paths depend on them."""
-    current, has_document = Statement(cwd), False
-    for token in TOKEN.finditer(line + "\n\n"):
+    current, text, position, closer = Statement(cwd), line + "\n\n", 0, ""
+    while token := TOKEN.search(text, position):
+        position = token.end()
         if word := token["word"]:
             current.words.append(_expand(word, variables))
             current.end = min(token.end(), len(line))
             current.takes_arguments |= uses_arguments(word)
-            has_document |= bool(re.match(r"<<(?!<)", word))
+            if document := DOCUMENT.match(text, token.start()):
+                closer = document[1]
         elif operator := token["operator"]:
             if current.words:
                 current.after = operator
@@ -61,8 +67,9 @@ def read_statements(line: str, cwd: Path, variables: dict[str, str]) -> Iterator
                 current = Statement(cwd)
             if operator not in "()" and not (operator == "\n" and current.before):
                 current.before = operator
-            if has_document and operator == "\n":
-                return
+            if closer and operator == "\n":
+                end = re.compile(rf"^\t*{closer}$", re.MULTILINE).search(text, position)
+                position, closer = end.end() if end else len(text), ""
 
 
 def uses_arguments(text: str) -> bool:

@@ -73,8 +73,12 @@ class Trainer:
         config, line, overrides = self.recipe.config, shell.Line(self.line), self.overrides(on_resume)
         yield from line.problems()
         names_folder = config.flag("--output_dir", "--output-dir") and not folder_is_given
-        if line.is_ambiguous and (overrides or names_folder):
+        if (line.is_ambiguous and (overrides or names_folder)) or (overrides and line.may_not_be_verl):
             yield Problem('several commands in train_cmd could be the trainer; put "$@" after the one that is')
+        if line.drops_arguments and (overrides or self.arguments):
+            yield Problem(
+                """`bash -c` in train_cmd would drop the trainer's arguments; write bash -c '... "$@"' bash"""
+            )
         named = (config.absolute(word.rpartition("=")[2]) for word in config.words)
         if on_resume and not (overrides or self._reads_copy) and config.file and config.file in named:
             problem = f"the command names {config.file}, but a resume is written in a copy of it"

@@ -30,7 +30,8 @@ def pack(job: Job, arguments: Sequence[str], extras: Sequence[Path]) -> dict[Pat
     commands = " ".join([settings.train_cmd, settings.setup_cmd, settings.infer_cmd, settings.proxy_cmd, *arguments])
     scripts = [*SCRIPT.findall(commands), *(word for word in arguments if word.endswith((".py", ".sh")))]
     scripts += [*settings.env_scripts, *([job.trainer.script] if job.trainer.own_script else [])]
-    inside = (Path(os.path.normpath(settings.root / name)) for name in scripts)
+    folders = dict.fromkeys([settings.root, job.recipe.config.cwd])  # train_cmd may `cd`
+    inside = (Path(os.path.normpath(folder / name)) for name in scripts for folder in folders)
     named += [path for path in inside if path.is_relative_to(settings.root)]
     paths = [path for path in named if path and os.path.isfile(path)]
     outputs = {settings.run_dir, job.checkpoint_dir}

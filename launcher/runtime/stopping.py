@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
+import signal
 import time
 from collections.abc import Iterator, Sequence
 
 from psutil import STATUS_ZOMBIE, Error, Process
 
-WRAPPERS = {"bash", "sh", "dash", "zsh", "ksh", "busybox", "time"}
+WRAPPERS = {"bash", "sh", "dash", "zsh", "ksh", "busybox", "timeout"}
 
 
 def stop_gently(command: Process) -> None:
@@ -24,7 +26,10 @@ def stop_gently(command: Process) -> None:
 def _programs(process: Process, fed: set[str], shells: list[Process]) -> Iterator[Process]:
     """Not their own children, nor a `tee` or other filter, whose death would break the trainer's last print."""
     with contextlib.suppress(Error):
-        if os.path.basename(process.exe()) not in WRAPPERS:
+        # With no handler it cannot save, and its death would take the trainer's grace: flock, time, conda run.
+        heeding = [child for child in process.children() if not _has_term_in(child, "SigIgn")]
+        only_wraps = heeding and not _has_term_in(process, "Sig(?:Cgt|Ign|Blk)")
+        if os.path.basename(process.exe()) not in WRAPPERS and not only_wraps:
             yield process
             return
         process.suspend()
@@ -50,12 +55,21 @@ def _stream(process: Process, number: int) -> str:
         return ""
 
 
+def _has_term_in(process: Process, masks: str) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{process.pid}/status", errors="replace") as status:
+        found = re.findall(rf"^{masks}:\s*(\w+)", status.read(), re.MULTILINE)
+        return any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in found)
+    return False
+
+
 def _terminate(processes: Sequence[Process]) -> None:
+    """A helper that ignores the signal is not waited for, unless all do."""
+    heeding = [process for process in processes if not _has_term_in(process, "SigIgn")]
     for process in processes:
         with contextlib.suppress(Error):
             process.terminate()
             process.resume()
-    for process in processes:
+    for process in heeding or processes:
         with contextlib.suppress(Error):
             while process.is_running() and process.status() != STATUS_ZOMBIE:
                 time.sleep(0.02)

@@ -27,6 +27,8 @@ def test_the_examples_have_no_problem_with_cards_or_without(tmp_path, name, card
         ("verl_separated", {"args": ["verl_conf.actor_rollout_ref.hybrid_engine=true"]}, "must be false"),
         ("verl_separated", {"args": ["train_instances.0.executor_kwargs.train_engine=x"]}, "is x; change one"),
         ("verl_separated", {"checkpoint_dir": "weights/steps"}, "add this line to base.conf: checkpoint_dir="),
+        ("verl_separated", {"infer_port": 8080}, "would share port 8080"),
+        ("verl_hybrid", {"train_cmd": "bash -c 'run $TRAIN_CONFIG'", "args": ["a=1"]}, "would drop"),
         ("verl_separated", {"master_train_index": 0}, "has no inference node"),
         ("verl_separated", {"master_train_index": 1}, "need 16 cards on 2 nodes, but the 1 inference node(s)"),
         ("mindspeed_rl", {"master_train_index": 3, "cards": 8}, "is 16, but the train nodes have only 8"),
@@ -112,6 +114,7 @@ def test_any_odd_value_gives_a_plan_or_a_clear_refusal(tmp_path_factory, name, i
     [
         ({"train_cmd": "train --output_dir a && evaluate --output_dir b"}, '"$@"'),
         ({"train_cmd": "bash run.sh && python test.py", "monitor_cmd": VERL, "checkpoint_dir": "out"}, '"$@"'),
+        ({"train_cmd": "prep --output_dir a && bash run.sh", "monitor_cmd": VERL, "checkpoint_dir": "a"}, '"$@"'),
         ({"train_cmd": "run configs/train/job.yaml", "train": {"trainer": {"resume_mode": "disable"}}}, "TRAIN_CONFIG"),
     ],
 )

@@ -31,6 +31,8 @@ SHOWN = "[a]" + "".join(f"[{argument}]" for argument in ARGUMENTS)
         f'X=$(echo ")" | cat) Y=${{Z:-a;b}} {SHOW}',
         f"{SHOW} <<END\nit's text\nEND",
         f"X='$@' {SHOW}",
+        f"{SHOW} > >(cat) 2>| /dev/null",
+        f"cat > /dev/null <<'END'\nit's text\nEND\n{SHOW} | cat",
         f'{SHOW} "$@"; true',
     ],
 )
@@ -63,6 +65,19 @@ def test_the_trainer_is_told_from_chores_and_filters(line):
 
 
 @pytest.mark.parametrize(
+    "chore",
+    ["conda activate rl", 'eval "$(hook)"', "exec > >(tee log)", "[[ a && b ]]", "A=(b c)", "PATH+=:x", "ray stop"],
+)
+def test_a_chore_makes_no_line_ambiguous(chore):
+    line = Line(f"{chore} && bash run.sh && {chore}")
+    assert (line.main.program, line.is_ambiguous, line.may_not_be_verl) == ("bash", False, False)
+
+
+def test_a_pipe_before_the_trainer_is_left_as_it_is():
+    assert subprocess.run(bash("seq 999999 | grep -q 1 && env true"), check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
     "line",
     [
         "{} 2>&1 | tee /dev/null",
@@ -71,7 +86,7 @@ def test_the_trainer_is_told_from_chores_and_filters(line):
         '{} | while read line; do echo "$line"; done',
         "( {} ) 2>&1 | cat",
         "for n in 1; do {}; done | cat",
-        "{} | cat && env true",
+        "{} | tee /dev/null && env true",
     ],
 )
 def test_a_crash_is_not_hidden_by_a_pipe(line):
@@ -85,6 +100,10 @@ def test_a_crash_is_not_hidden_by_a_pipe(line):
         ("train | tee log & sleep 1", [True]),
         ("train; echo done", [False]),
         ("train || true", [False]),
+        ("train; ray stop", [False]),
+        ("train; exit 0", [False]),
+        ("bash -c 'train | tee log'", [False]),
+        ("train && sleep 1 &", [True]),
         ("train & wait", [False]),
         ("train & wait $!", []),
         ("serve & train", []),

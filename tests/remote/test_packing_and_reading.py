@@ -8,7 +8,7 @@ from launcher.errors import ConfigError
 from launcher.job import load_job
 from launcher.remote import parcel
 from launcher.remote.node import logs
-from launcher.settings import load_settings
+from launcher.settings import Settings, load_settings
 
 
 def packed(root, conf, names, arguments=()):
@@ -43,3 +43,10 @@ def test_a_tail_has_the_last_lines_whatever_the_chunks(text, count):
         patch.setattr(logs, "CHUNK", 4)
         start = logs._start_of_tail(io.BytesIO(text.encode()), count)
     assert text[start:] == ("".join(text.splitlines(keepends=True)[-count:]) if count else "")
+
+
+def test_a_script_is_found_where_the_command_goes(tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/train.py").touch()
+    job = load_job(Settings(tmp_path, train_cmd="cd src && python train.py | tee log"), [], {})
+    assert list(parcel.pack(job, [], [])) == [tmp_path / "src/train.py"]

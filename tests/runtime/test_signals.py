@@ -31,6 +31,7 @@ STUBBORN = "setsid -f sleep 99; trap '' TERM; echo training; sleep 99"
     [
         (signal.SIGINT, 1, "bash train.sh 2>&1 | tee train.log && echo went on"),
         (signal.SIGTERM, 0, 'yes | bash train.sh | while read line; do echo "$line"; done'),
+        (signal.SIGTERM, 1, "(trap '' TERM; exec sleep 99) & flock lock timeout 99 bash train.sh | cat"),
         (signal.SIGHUP, 1, "exec > >(stdbuf -oL cut -c1-99); for stage in 1 2; do bash train.sh; done"),
     ],
 )
@@ -44,6 +45,16 @@ def test_the_trainer_below_its_shells_is_signalled_first_and_may_save(bed, numbe
     output = job.runs[0].output
     assert "saved with the loader alive\nits trap ran" in output and output.count("training") == 1
     assert "the loader was signalled" not in output and "went on" not in output
+
+
+def test_a_trainer_with_no_handler_is_not_waited_for(bed):
+    """Its one child ignores SIGTERM, and lives as long as it does."""
+    job = Job(bed, 1, ray="false", train_cmd="python plain.py | cat", stop_grace="1h")
+    tracker = "from multiprocessing import resource_tracker; resource_tracker.ensure_running()"
+    job.write("plain.py", f"import time; {tracker}; time.sleep(1); print('training'); time.sleep(999)")
+    job.start(0).expect("training")
+    job.runs[0].send(signal.SIGTERM)
+    job.expect(143)
 
 
 def test_a_signal_during_set_up_leaves_no_traceback(bed):
