@@ -23,7 +23,7 @@ FAMILIES = {
     "bert-base-chinese": "tokenizer.json",
     "xlm-roberta-base": "tokenizer.json",
 }
-XLM_CONTROL_IDS = {0, 1, 2}  # <s>, <pad> and </s>
+XLM_CONTROL_IDS = {0, 1, 2, 250001}  # <s>, <pad>, </s> and <mask>
 
 
 def text(source, name="qwen"):
