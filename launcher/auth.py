@@ -33,9 +33,17 @@ def home_token_path(environ: Mapping[str, str]) -> Path:
     return Path(environ.get("HOME") or Path.home()) / ".ray/auth_token"
 
 
+def kept_token_path(run_dir: Path) -> Path:
+    return run_dir / "token"
+
+
+def is_off(environ: Mapping[str, str]) -> bool:
+    return environ.get("RAY_AUTH_MODE", "").lower() == "disabled"
+
+
 def users_token(environ: Mapping[str, str]) -> Token | None:
     """From where Ray itself would look, in its order."""
-    if environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
+    if is_off(environ):
         return Token("", "RAY_AUTH_MODE=disabled")
     if value := environ.get("RAY_AUTH_TOKEN", "").strip():
         return Token(value, "RAY_AUTH_TOKEN")
@@ -47,13 +55,13 @@ def users_token(environ: Mapping[str, str]) -> Token | None:
 def kept_token(run_dir: Path) -> Token | None:
     # Listing the folder makes NFS forget that the file was once missing.
     with contextlib.suppress(FileNotFoundError):
-        if "token" in os.listdir(run_dir):
-            return _read(run_dir / "token")
+        if (path := kept_token_path(run_dir)).name in os.listdir(run_dir):
+            return _read(path)
     return None
 
 
 def masters_token(environ: Mapping[str, str], run_dir: Path) -> Token:
-    return users_token(environ) or kept_token(run_dir) or create_token(run_dir / "token")
+    return users_token(environ) or kept_token(run_dir) or create_token(kept_token_path(run_dir))
 
 
 def create_token(path: Path) -> Token:

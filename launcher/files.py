@@ -39,3 +39,10 @@ def write_atomically(path: Path, text: str | bytes, *, mode: int = 0o666) -> Non
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """With no buffer and no lock, however little each write takes."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]

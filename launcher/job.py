@@ -17,6 +17,7 @@ from launcher.settings import Settings
 from launcher.yaml_edit import flatten
 
 DEFAULT_MAX_RETRIES = 100
+NOTHING_TO_RUN = "there is nothing to run: set train_cmd or monitor_cmd, or give a command after --"
 # We set these for the trainer, so an inherited value says nothing of what its command will see.
 OUR_VARIABLES = ("NNODES", "NPROC_PER_NODE", "LAUNCH_ATTEMPT", "RESUME_PATH", "RESUME_ITERATION", "TRAIN_CONFIG")
 
@@ -76,6 +77,10 @@ class Job:
     @property
     def has_trainer(self) -> bool:
         return self.trainer.exists
+
+    @property
+    def has_work(self) -> bool:
+        return self.has_trainer or bool(self.preprocess_config)
 
     @property
     def needs_links(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from launcher import auth
 from launcher.cli.options import read_job_options
 from launcher.cli.ssh_options import add_ssh_options, find_hosts
 from launcher.cluster import Cluster, Node, find_cluster
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         exam = Examination(job, hosts.cluster, hosts.relocation)
         exam.run(hosts.ask, hosts.cluster.nodes)
         hosts.close()
-    findings = judge(exam, guarded=environ.get("RAY_AUTH_MODE", "").lower() != "disabled")
+    findings = judge(exam, guarded=not auth.is_off(environ))
     print(json.dumps(_view(exam, findings), indent=2) if args.json else "\n".join(_text(exam, findings)))
     return int(any(finding.level == "error" for finding in findings))
 

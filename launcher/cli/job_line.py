@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
+from launcher import auth
 from launcher.cli.launch import add_resume_options
 from launcher.errors import ConfigError
 
@@ -33,7 +34,7 @@ def resume_flags(args: argparse.Namespace) -> list[str]:
 
 
 def passed_variables(args: argparse.Namespace, environ: Mapping[str, str]) -> dict[str, str]:
-    variables = {"RAY_AUTH_MODE": "disabled"} if environ.get("RAY_AUTH_MODE", "").lower() == "disabled" else {}
+    variables = {"RAY_AUTH_MODE": "disabled"} if auth.is_off(environ) else {}
     for entry in args.env:
         name, equals, value = entry.partition("=")
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):

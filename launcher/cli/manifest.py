@@ -11,7 +11,7 @@ from launcher.cli.options import add_job_options, read_job_options
 from launcher.cluster.sources.listing import MAX_NODES, number
 from launcher.devices import detect
 from launcher.errors import ConfigError
-from launcher.job import load_job
+from launcher.job import NOTHING_TO_RUN, load_job
 from launcher.kubernetes import Pods, to_yaml, volcano_job
 from launcher.kubernetes.manifest import ASCEND, RESTARTS, TOKEN_KEY
 from launcher.kubernetes.text import object_name, quantity
@@ -51,8 +51,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings, environ = read_job_options(args)
     job = load_job(settings, args.rest, environ)
-    if not job.has_trainer and not job.preprocess_config:
-        raise ConfigError("there is nothing to run: set train_cmd or monitor_cmd, or give a command after --")
+    if not job.has_work:
+        raise ConfigError(NOTHING_TO_RUN)
     if not re.fullmatch(r"\S+", args.image):
         raise ConfigError(f"--image {args.image!r}: expected a name such as registry.example/train:1")
     variables = {"LAUNCH_ID": secrets.token_hex(6)} | passed_variables(args, environ)

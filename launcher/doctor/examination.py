@@ -9,6 +9,7 @@ from typing import Any
 from launcher.cluster import Cluster, Node
 from launcher.errors import LaunchError
 from launcher.job import Job
+from launcher.recipes.plain import must_exist
 from launcher.relocation import Relocation
 from launcher.remote.hosts import side_by_side
 
@@ -46,8 +47,7 @@ class Examination:
         job = self.job
         paths = [path for path in job.infer_paths if path != job.checkpoint_dir] if "infer" in node.roles else []
         if "train" in node.roles:
-            # Megatron's datasets are named by a prefix.
-            paths += [path.parent if keys[-1].endswith("data_path") else path for keys, path in job.recipe.inputs()]
+            paths += [must_exist(keys, path) for keys, path in job.recipe.inputs()]
         return [str(self.relocation.there(path)) for path in dict.fromkeys(paths)]
 
     def run(self, ask: Ask, nodes: Sequence[Node]) -> None:

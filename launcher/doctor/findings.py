@@ -10,7 +10,7 @@ from launcher.cluster import Node
 from launcher.cluster.network import is_loopback
 from launcher.devices import Devices
 from launcher.doctor.examination import Examination
-from launcher.runtime.checks import FIRST_RAY_WITH_TOKENS
+from launcher.runtime.checks import has_tokens
 
 GIB = 1 << 30
 LEAST_SHM = LEAST_DISK = GIB
@@ -149,7 +149,7 @@ def _ray(exam: Examination, node: Node, facts: Facts, *, guarded: bool) -> Itera
         return
     if not (version := facts["versions"].get("ray")):
         yield error("versions", node, "Ray is not installed", "install the master's version")
-    elif guarded and tuple(map(int, version.split(".")[:2])) < FIRST_RAY_WITH_TOKENS:
+    elif guarded and not has_tokens(version):
         fix = "upgrade to Ray 2.52 or later, or accept an open cluster with RAY_AUTH_MODE=disabled"
         yield error("versions", node, f"Ray {version} has no authentication", fix)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from launcher.cluster import Cluster
 from launcher.errors import ConfigError
-from launcher.job import Job
+from launcher.job import NOTHING_TO_RUN, Job
 from launcher.plan.nodes import data_parallel_size, train_cards, try_fleet
 from launcher.recipes import aura
 from launcher.recipes.inference import vllm
@@ -22,9 +22,9 @@ def find_problems(job: Job, cluster: Cluster, members: Sequence[Member]) -> list
 
 def _trainer_problems(job: Job, cluster: Cluster, members: Sequence[Member]) -> Iterator[Problem]:
     settings, recipe = job.settings, job.recipe
+    if not job.has_work:
+        yield Problem(NOTHING_TO_RUN)
     if not job.has_trainer:
-        if not job.preprocess_config:
-            yield Problem("there is nothing to run: set train_cmd or monitor_cmd, or give a command after --")
         return
     on_resume = recipe.changes(job.checkpoint_dir, Step(1, Path("/global_step_1")))
     yield from job.trainer.problems(
@@ -39,7 +39,7 @@ def _trainer_problems(job: Job, cluster: Cluster, members: Sequence[Member]) -> 
     if recipe.engine and not job.checkpoint_dir:
         unknown = "the checkpoint folder cannot be worked out from the trainer's settings"
         yield Problem(f"{unknown}, so the job cannot resume; set checkpoint_dir", fatal=False)
-    flag = recipe.config.flag("--output_dir", "--output-dir")
+    flag = recipe.folder_flag
     if not recipe.engine and flag and recipe.saves_to not in (None, job.checkpoint_dir):
         differs = f"checkpoint_dir is {job.checkpoint_dir}, but the command has --output_dir {flag}"
         yield Problem(f'{differs}; if it saves there, write --output_dir "$CHECKPOINT_DIR"', fatal=False)

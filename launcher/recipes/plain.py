@@ -27,8 +27,12 @@ class Recipe:
         self.prefix: Keys = (self.section,) if isinstance(config.raw(self.section), dict) else ()
 
     @property
+    def folder_flag(self) -> str | None:
+        return self.config.flag("--output_dir", "--output-dir")
+
+    @property
     def saves_to(self) -> Path | None:
-        flag = self.config.flag("--output_dir", "--output-dir")
+        flag = self.folder_flag
         return self.config.absolute(flag) if flag else self.config.path(*self.prefix, *self.save_key)
 
     @property
@@ -63,6 +67,10 @@ class Recipe:
     def problems(self, cards: Sequence[int]) -> Iterator[Problem]:
         """`cards` counts each train node's. They are all 0 on hosts with only CPUs."""
         for keys, path in self.inputs():
-            # Megatron's datasets are named by a prefix.
-            if not os.path.exists(path.parent if keys[-1].endswith("data_path") else path):
+            if not os.path.exists(must_exist(keys, path)):
                 yield Problem(f"{self.config.name(*keys)}: {path} does not exist here", fatal=False, missing=True)
+
+
+def must_exist(keys: Keys, path: Path) -> Path:
+    """For one of a recipe's inputs. Megatron's datasets are named by a prefix."""
+    return path.parent if keys[-1].endswith("data_path") else path

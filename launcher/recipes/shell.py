@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from launcher.recipes.model import Problem
 from launcher.recipes.shell_syntax import PIPES, Statement, read_statements, uses_arguments
@@ -21,13 +22,22 @@ CHORES = set(
 CHORE_OPENING = re.compile(r"(conda|mamba|micromamba) (de)?activate\b|ray (start|status|stop)\b")
 
 
+class Rank(NamedTuple):
+    """How much a statement looks like the trainer, the weightiest sign first."""
+
+    takes_arguments: bool
+    works: bool  # it neither filters a log nor closes a block
+    is_no_chore: bool
+    has_settings: bool
+
+
 class Line:
     def __init__(self, text: str, cwd: Path = Path(), environ: Mapping[str, str] | None = None) -> None:
         self.text = text
         self.statements = list(read_statements(text, cwd, dict(environ or {}))) or [Statement(cwd)]
-        ranks = list(self._ranks())
-        best = max(ranks)
-        self._places = [place for place, rank in enumerate(ranks) if rank == best]
+        self._ranks = list(self._rank())
+        best = max(self._ranks)
+        self._places = [place for place, rank in enumerate(self._ranks) if rank == best]
 
     @property
     def main(self) -> Statement:
@@ -41,7 +51,7 @@ class Line:
     @property
     def may_not_be_verl(self) -> bool:
         """Nothing tells its main statement from another program's as the one that runs verl."""
-        programs = sum(rank[1:3] == (True, True) for rank in self._ranks())
+        programs = sum(rank.works and rank.is_no_chore for rank in self._ranks)
         return programs > 1 and not (uses_arguments(self.text) or any(map(VERL_WORD.match, self.main.words)))
 
     @property
@@ -81,7 +91,7 @@ class Line:
         if re.search(r"[^|]\|[^|]", self._inner_line or "") and "pipefail" not in str(self.main.words):
             yield Problem("a pipe inside `bash -c` would hide a crash; begin it with set -o pipefail;", fatal=False)
 
-    def _ranks(self) -> Iterator[tuple[bool, ...]]:
+    def _rank(self) -> Iterator[Rank]:
         is_fed = False
         for statement in self.statements:
             program = statement.program
@@ -89,7 +99,7 @@ class Line:
             is_fed = program in FEEDERS and not is_filter
             works = not is_filter and program not in CLOSERS
             has_settings = any(map(TRAINER_WORD.match, statement.words))
-            yield statement.takes_arguments, works, not _is_chore(statement), has_settings
+            yield Rank(statement.takes_arguments, works, not _is_chore(statement), has_settings)
 
 
 def bash(line: str, arguments: Sequence[str] = ()) -> tuple[str, ...]:

@@ -72,7 +72,7 @@ class Trainer:
         """`on_resume` are the changes that a restart will need."""
         config, line, overrides = self.recipe.config, shell.Line(self.line), self.overrides(on_resume)
         yield from line.problems()
-        names_folder = config.flag("--output_dir", "--output-dir") and not folder_is_given
+        names_folder = self.recipe.folder_flag and not folder_is_given
         if (line.is_ambiguous and (overrides or names_folder)) or (overrides and line.may_not_be_verl):
             yield Problem('several commands in train_cmd could be the trainer; put "$@" after the one that is')
         if line.drops_arguments and (overrides or self.arguments):

@@ -1,7 +1,8 @@
 """Several hosts' output on one stream, with no line of one inside a line of another."""
 
-import os
 import threading
+
+from launcher.files import write_all
 
 LONGEST_LINE = 1 << 20
 _writing = threading.Lock()
@@ -30,7 +31,5 @@ class Lines:
 
     def _write(self, data: bytes) -> None:
         """Past sys.stdout, whose lock a daemon thread must not hold when Python exits."""
-        rest = memoryview(data)
         with _writing:
-            while rest:
-                rest = rest[os.write(self._descriptor, rest) :]
+            write_all(self._descriptor, data)

@@ -111,7 +111,7 @@ def _conflicts(hosts: Hosts, order: Order, idle: Surveys, token: str) -> Iterato
         if _needs_token(survey, token) and survey["kept_token"] not in (None, token)
     ]
     if strangers:
-        path = hosts.relocation.there(hosts.settings.run_dir / "token")
+        path = hosts.relocation.there(auth.kept_token_path(hosts.settings.run_dir))
         yield f"{path} holds another token on {name_nodes(strangers)}; --overwrite replaces it and keeps a copy"
 
 
@@ -141,7 +141,7 @@ def _start(hosts: Hosts, order: Order, idle: Surveys, token: str, launch_id: str
     overrides = [*order.overrides, listed, f"master_train_index={cluster.master_index}"]
     arguments = hosts.relocation.arguments(overrides, order.flags, order.trainer_args)
     infer_master = None if cluster.infer_master_index is None else str(cluster.infer_master_index)
-    token_path = str(hosts.relocation.there(hosts.settings.run_dir / "token"))
+    token_path = str(hosts.relocation.there(auth.kept_token_path(hosts.settings.run_dir)))
 
     def start(node: Node) -> Any:
         variables = {**order.variables, "LAUNCH_ID": launch_id, "MASTER_INFER_INDEX": infer_master}

@@ -14,6 +14,10 @@ FIRST_RAY_WITH_TOKENS = (2, 52)
 Facts = Sequence[Mapping[str, Any]]
 
 
+def has_tokens(ray_version: str) -> bool:
+    return tuple(map(int, ray_version.split(".")[:2])) >= FIRST_RAY_WITH_TOKENS
+
+
 def require_same_versions(cluster: Cluster, facts: Facts, *, guarded: bool) -> None:
     """Ray's nodes must match down to the patch level, and no retry would change that."""
     masters = facts[cluster.master_index]["versions"]
@@ -23,7 +27,7 @@ def require_same_versions(cluster: Cluster, facts: Facts, *, guarded: bool) -> N
                 raise LaunchError(
                     f"{node} has {name} {version}, but the master has {masters[name]}; install the same on every node"
                 )
-    if guarded and masters and tuple(map(int, masters["Ray"].split(".")[:2])) < FIRST_RAY_WITH_TOKENS:
+    if guarded and masters and not has_tokens(masters["Ray"]):
         raise ConfigError(
             f"Ray {masters['Ray']} has no authentication, so anyone who can reach it can run code on the cluster; "
             "upgrade to Ray 2.52 or later, or accept that with RAY_AUTH_MODE=disabled on every node"

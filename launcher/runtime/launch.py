@@ -15,7 +15,7 @@ from launcher import auth
 from launcher.checkpoints import Intent, already_finished
 from launcher.cluster import Cluster, find_cluster, network
 from launcher.errors import ConfigError, LaunchError
-from launcher.job import Job, load_job
+from launcher.job import NOTHING_TO_RUN, Job, load_job
 from launcher.log import logger
 from launcher.runtime import seat, terms
 from launcher.runtime.agent import Agent, Outcome
@@ -48,8 +48,8 @@ def launch(settings: Settings, environ: Mapping[str, str], trainer_args: Sequenc
 def _launch(settings: Settings, environ: dict[str, str], trainer_args: Sequence[str], flags: Intent) -> Outcome:
     cluster = find_cluster(settings, environ)
     job = load_job(settings, trainer_args, environ)
-    if not job.has_trainer and not job.preprocess_config:
-        raise ConfigError("there is nothing to run: set train_cmd or monitor_cmd, or give a command after --")
+    if not job.has_work:
+        raise ConfigError(NOTHING_TO_RUN)
     intent = _intent(job, flags, environ)
     if cluster.this_index is None:
         # The coordinator learns the addresses as nodes join, so only finding this node waits for DNS.

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from launcher import log
 from launcher.errors import ConfigError
+from launcher.files import write_all
 
 CHUNK = 1 << 20
 TAIL_BYTES = 1 << 17
@@ -39,11 +40,9 @@ class NodeLog:
             raise ConfigError(f"cannot write {path}: {error.strerror}; set run_dir to a writable folder") from None
 
     def copy(self, data: bytes, console: int | None) -> None:
-        for target in (self._file, console):
-            rest = memoryview(data)
+        for target in filter(None, (self._file, console)):
             with contextlib.suppress(OSError):
-                while rest and target:
-                    rest = rest[os.write(target, rest) :]
+                write_all(target, data)
 
     def write(self, text: str) -> None:
         self.copy(text.encode(errors="replace"), None)

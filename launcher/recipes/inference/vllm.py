@@ -140,7 +140,7 @@ class Vllm:
         spacing = config.tp * config.dp if self.fleet.is_packed else 2
         sizes = {"dp_size": config.dp, "tp_size": config.tp}
         return role | {
-            # vllm-ascend's name for its own. MooncakeConnector is vLLM's, whatever module is named beside it.
+            # vllm-ascend's name for its own. Some versions take MooncakeConnector for vLLM's.
             "kv_connector": "MooncakeConnectorV1",
             "kv_port": str(KV_PORT + spacing * server.instance),
             "engine_id": str(server.instance),

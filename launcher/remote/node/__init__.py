@@ -4,7 +4,6 @@ It starts once on every host for each command, so it imports little until it is 
 """
 
 import json
-import os
 import select
 import sys
 import time
@@ -13,6 +12,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from launcher.errors import LaunchError
+from launcher.files import write_all
 
 PROTOCOL = 1
 MARK = b"\x1elaunch-cluster\x1e"
@@ -73,9 +73,7 @@ def pause(seconds: float) -> None:
 def _say(**reply: object) -> None:
     global _last_said
     _last_said = time.monotonic()
-    rest = memoryview(MARK + json.dumps(reply).encode() + b"\n")
     try:
-        while rest:
-            rest = rest[os.write(1, rest) :]
+        write_all(1, MARK + json.dumps(reply).encode() + b"\n")
     except BrokenPipeError:
         raise SystemExit from None

@@ -59,7 +59,7 @@ def receive(place: Place, files: dict[str, tuple[str, int]], token: str | None) 
     if files:
         write_atomically(Path(place.run_dir, RECORD), json.dumps({"format": FORMAT, "files": record}))
     if token:
-        _replace(Path(place.run_dir, "token"), token.encode(), 0o600, ours=None)
+        _replace(auth.kept_token_path(Path(place.run_dir)), token.encode(), 0o600, ours=None)
 
 
 def _replace(path: Path, content: bytes, mode: int, ours: str | None) -> None:
