@@ -12,8 +12,9 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from launcher.checkpoints import Intent, JobStore
 from launcher.checkpoints.names import NUMBER_TRACKER
+from launcher.checkpoints.options import ResumeOptions
+from launcher.checkpoints.store import JobStore
 
 STEPS, SHARDS, RUNS = 1000, 128, 5
 
@@ -56,7 +57,7 @@ def main() -> None:
         print(f"{f'{STEPS} steps of {SHARDS} shards, median of {RUNS}':<52}{'ms':>10}")
         row("the command, all complete", command, STEPS)
         store = JobStore(root, lambda request: [])
-        store.open(Intent("bench"))
+        store.open(ResumeOptions("bench"))
         row("making ready for an attempt", lambda: getattr(store.begin_attempt(0, None), "step", None), STEPS)
         row("a running job's look for a new step", store.newest_step, STEPS)
         for step in range(2, STEPS + 1):

@@ -1,6 +1,8 @@
 """Reading users' text files, and replacing files so that no reader sees half of one."""
 
+import contextlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from launcher.errors import ConfigError
@@ -39,6 +41,20 @@ def write_atomically(path: Path, text: str | bytes, *, mode: int = 0o666) -> Non
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_generated(files: Mapping[Path, str], links: Mapping[Path, Path]) -> None:
+    """An attempt's files, which several nodes may write on one disk."""
+    for path in {*files, *links}:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    for path, text in files.items():
+        with contextlib.suppress(OSError):
+            if path.read_bytes() == text.encode():
+                continue
+        write_atomically(path, text, mode=0o600)
+    for path, target in links.items():
+        with contextlib.suppress(FileExistsError):
+            path.symlink_to(target)
 
 
 def write_all(descriptor: int, data: bytes) -> None:

@@ -3,23 +3,29 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from launcher.checkpoints.options import ResumeOptions
 from launcher.errors import ConfigError
 from launcher.recipes import aura
+from launcher.recipes.base import Recipe
+from launcher.recipes.command import Trainer, find_trainer
 from launcher.recipes.inference.config import InferConfig, load_infer_config
-from launcher.recipes.plain import Recipe
-from launcher.recipes.train_config import is_within
-from launcher.recipes.trainer import Trainer, find_trainer
+from launcher.recipes.model import Step
+from launcher.recipes.observed import Observation
+from launcher.recipes.shell_syntax import UNKNOWN
 from launcher.settings import Settings
 from launcher.yaml_edit import flatten
 
 DEFAULT_MAX_RETRIES = 100
 NOTHING_TO_RUN = "there is nothing to run: set train_cmd or monitor_cmd, or give a command after --"
 # We set these for the trainer, so an inherited value says nothing of what its command will see.
-OUR_VARIABLES = ("NNODES", "NPROC_PER_NODE", "LAUNCH_ATTEMPT", "RESUME_PATH", "RESUME_ITERATION", "TRAIN_CONFIG")
+OUR_VARIABLES = """
+    NNODES NPROC_PER_NODE NODE_RANK MASTER_ADDR MASTER_PORT THIS_POD_IP VC_TASK_INDEX CARD_TYPE
+    LAUNCH_ATTEMPT RESUME_PATH RESUME_ITERATION TRAIN_CONFIG CHECKPOINT_DIR TRAIN_CONF_NAME WORK_MODE
+""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,8 @@ class Job:
     infer: InferConfig | None  # None where the launcher starts no servers
     preprocess_config: Path | None
     runtime_env: Mapping[str, str]  # Aura's variables for MindSpeed-RL
+    observed: Observation | None = None  # its trainer, where that was seen only once it ran
+    has_two_trainers: bool = False
 
     @property
     def recipe(self) -> Recipe:
@@ -37,29 +45,50 @@ class Job:
 
     @cached_property
     def checkpoint_dir(self) -> Path | None:
-        return self.settings.checkpoint_dir or self.recipe.saves_to
+        return self.settings.checkpoint_dir or (self.observed.folder if self.observed else self.trainer.saves_to)
 
     @property
     def start_over(self) -> bool:
-        return self.settings.clean_old_ckpt or self.recipe.start_over
+        return self.settings.clean_old_ckpt or self._known.start_over
 
     @cached_property
     def description(self) -> Mapping[str, object]:
         """What makes this job differ from another in the same checkpoint folder."""
-        document = self.recipe.config.document
+        config = self.recipe.config
+        document = config.document if config.file == self.trainer.file else None
         command = [self.settings.train_cmd or self.settings.monitor_cmd]
         command.append(shlex.join(self.trainer.arguments))
         return flatten(document.data if document else {}) | {"command": " ".join(filter(None, command))}
 
     @cached_property
-    def spared(self) -> tuple[Path, ...]:
-        """What the job loads: its known inputs, and whatever else it names inside the checkpoint folder."""
-        recipe, folder = self.recipe, self.checkpoint_dir
-        named = recipe.config.paths(but=recipe.unused_key) if folder else []
-        paths = [path for path in named if folder and is_within(path, folder) and not is_within(folder, path)]
-        paths += [path for _, path in recipe.inputs()]
-        paths += [recipe.initial_step.path] if recipe.initial_step else []
-        return tuple(dict.fromkeys([*paths, *self._model_paths]))
+    def protected(self) -> tuple[Path, ...]:
+        """What the job loads."""
+        return tuple(dict.fromkeys([*self._known.protected, *self._model_paths]))
+
+    def resume_options(self, flags: ResumeOptions) -> ResumeOptions:
+        """`flags` carries the launch's id, and --fresh, --resume and --resume-from."""
+        if "/" in (wanted := flags.resume_from or "").rstrip("/") and (self.settings.root / wanted).parent.is_dir():
+            flags = replace(flags, resume_from=str(self.settings.root / wanted))
+        return replace(
+            flags,
+            description=self.description,
+            start_over=self.start_over,
+            # Nothing is deleted from a folder that the settings and the command do not name.
+            clean=self.settings.clean_old_ckpt
+            and self.checkpoint_dir in (self.settings.checkpoint_dir, self.trainer.saves_to),
+            search=self._known.search.named(self.settings.checkpoint_pattern),
+            protected=self.protected,
+            initial=self._known.initial,
+        )
+
+    def misses_epoch(self, resume: Step, epoch_steps: int | None) -> bool:
+        """Whether the trainer had to be told that `resume` ends an epoch, which we have learnt only now."""
+        is_news = resume._replace(epoch_steps=epoch_steps).ends_an_epoch and not resume.ends_an_epoch
+        return is_news and self._known.minds_epochs
+
+    @cached_property
+    def _known(self) -> Observation:
+        return self.observed or Observation.of(self.recipe, self.checkpoint_dir)
 
     @property
     def max_retries(self) -> int:
@@ -68,7 +97,7 @@ class Job:
         # With no checkpoint to go back to, a restart would silently train from step 0.
         is_described = self.recipe.config.document or not self.trainer.built_in
         cannot_resume = self.has_trainer and is_described and not (self.checkpoint_dir or self.trainer.own_script)
-        return 0 if cannot_resume else DEFAULT_MAX_RETRIES
+        return 0 if cannot_resume or self.has_two_trainers else DEFAULT_MAX_RETRIES
 
     @property
     def uses_ray(self) -> bool:
@@ -88,8 +117,7 @@ class Job:
 
     @property
     def serves_checkpoints(self) -> bool:
-        """MindSpeed-RL sends a resumed step's weights to the servers itself."""
-        return bool(self.infer) and self.recipe.engine != "mindspeed_rl"
+        return bool(self.infer) and not self.recipe.sends_weights
 
     @property
     def infer_paths(self) -> tuple[Path, ...]:
@@ -106,14 +134,14 @@ class Job:
 
 def load_job(settings: Settings, trainer_args: Sequence[str], environ: Mapping[str, str]) -> Job:
     """Reads the job's YAML files. Raises ConfigError if one is unusable."""
-    seen = {name: value for name, value in environ.items() if name not in OUR_VARIABLES}
+    seen = {**environ, **dict.fromkeys(OUR_VARIABLES, UNKNOWN)}
     if settings.checkpoint_dir:
         seen["CHECKPOINT_DIR"] = str(settings.checkpoint_dir)
     trainer = find_trainer(settings, _config_file(settings, "train", "train_config_name"), trainer_args, seen)
     dataset = _config_file(settings, "datasets", "preprocess_config_name")
     serves = settings.separated and not trainer.own_script and (trainer.exists or not dataset)
     infer = _infer_config(settings, environ) if serves else None
-    runtime_env = aura.runtime_env(settings.root) if trainer.recipe.engine == "mindspeed_rl" else {}
+    runtime_env = aura.runtime_env(settings.root) if trainer.recipe.reads_runtime_env else {}
     return Job(settings, dict(environ), trainer, infer, dataset, runtime_env)
 
 

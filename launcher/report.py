@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from launcher.events import FILE, read_events
 
 Event = dict[str, Any]
 
@@ -11,8 +15,13 @@ Event = dict[str, Any]
 class AttemptReport:
     number: int
     began: float
-    resumed_from: int | None
+    told: int | None  # the step of the checkpoint that the trainer was given
+    resumed_from: int | None  # the same, unless it was seen to start lower
     reached: int | None
+    resume: str | None = None  # what was seen: confirmed, unconfirmed or started_lower
+    first_step: int | None = None  # these three are as the trainer printed them
+    last_step: int | None = None
+    total: int | None = None
     ended_by: str | None = None  # None while it runs, or if the master was killed
     detail: str | None = None
     status: int | None = None
@@ -37,6 +46,12 @@ class Report:
     refused: str | None  # why a later launch never began an attempt
 
 
+class FolderUse(NamedTuple):
+    step: int
+    mount: str | None  # the mount point that the folder lay under
+    finished: bool
+
+
 def build_report(events: Iterable[Event], now: float | None = None) -> Report | None:
     """`now` is given while the job is known to be running."""
     if not (launches := _launches(events)):
@@ -50,7 +65,10 @@ def build_report(events: Iterable[Event], now: float | None = None) -> Report | 
     for event in job:
         kind, time = event["event"], event["time"]
         if kind == "attempt":
-            attempts.append(AttemptReport(event["number"], time, event["step"], event["step"]))
+            step = event["step"]
+            attempts.append(
+                AttemptReport(event["number"], time, step, step, step, None if step is None else "unconfirmed")
+            )
         if kind in ("launch", "attempt"):
             running = None
         if not attempts:
@@ -63,7 +81,14 @@ def build_report(events: Iterable[Event], now: float | None = None) -> Report | 
             attempt.training_seconds = max(0.0, time - running)
         if kind == "checkpoint":
             attempt.reached, saved = event["step"], time
-        if kind == "ended":
+        if kind in ("progress", "ended") and "resume" in event:
+            for name in ("resume", "first_step", "last_step", "total"):
+                setattr(attempt, name, event[name])
+            attempt.resumed_from = None if attempt.resume == "started_lower" else attempt.told
+        if kind == "ended" and event["kind"] == "replanned":
+            attempts.pop()
+            running = None
+        elif kind == "ended":
             attempt.ended_by = event["kind"]
             for name in ("detail", "status", "node", "first_error", "consequences"):
                 setattr(attempt, name, event[name])
@@ -80,6 +105,21 @@ def build_report(events: Iterable[Event], now: float | None = None) -> Report | 
     return Report(job[0]["time"], job[0]["nodes"], status, message, wall, training, share, attempts, refused)
 
 
+def last_use(run_dir: Path, checkpoint_dir: str) -> FolderUse | None:
+    """What the event log knows of the latest job that had a checkpoint in that folder."""
+    step = mount = folder = None
+    finished = False
+    for event in read_events(run_dir) if (run_dir / FILE).exists() else ():
+        if "checkpoint_dir" in event:
+            folder = event["checkpoint_dir"]
+        if folder != checkpoint_dir:
+            continue
+        if event["event"] in ("attempt", "checkpoint"):
+            step, finished = event["step"], False
+        mount, finished = event.get("mount", mount), finished or (event["event"] == "verdict" and event["status"] == 0)
+    return None if step is None else FolderUse(step, mount, finished)
+
+
 def _launches(events: Iterable[Event]) -> list[list[Event]]:
     launches: dict[str, list[Event]] = {}
     for event in events:
@@ -93,7 +133,9 @@ def _latest_job(launches: list[list[Event]]) -> list[Event]:
     job: list[Event] = []
     for launch in reversed(launches):
         if job:
-            resumed = next((event["step"] for event in job if event["event"] == "attempt"), None)
+            first = (event for event in job if event["event"] == "attempt")
+            begun = next(first, {"number": None})
+            resumed = [begun, *takewhile(lambda event: event["number"] == begun["number"], first)][-1].get("step")  # noqa: B023
             finished = launch[-1]["event"] == "verdict" and launch[-1]["status"] == 0
             if finished or resumed is None or launch[0]["checkpoint_dir"] != job[0]["checkpoint_dir"]:
                 break

@@ -1,9 +1,4 @@
-"""The checkpoint folder: which step a resume takes, whose job it is, and who holds it now."""
+"""The checkpoint folder: which save a resume takes, whose job it is, and who holds it now.
 
-from launcher.checkpoints.claim import Claim
-from launcher.checkpoints.disk import serve
-from launcher.checkpoints.folder import Resume
-from launcher.checkpoints.intent import Intent
-from launcher.checkpoints.store import JobStore, already_finished, preview
-
-__all__ = ["Claim", "Intent", "JobStore", "Resume", "already_finished", "preview", "serve"]
+A `snapshot` of the folder is judged by its `layouts`, `decide` turns that into `operations`, and `store` applies them.
+"""

@@ -1,28 +1,35 @@
-"""All that is done to one node's copy of the checkpoint folder, as requests that can travel between nodes.
+"""What is read from one node's copy of the checkpoint folder, as requests that can travel between nodes.
 
-Each may be repeated, or run by two nodes at once on a disk that they share. A trainer may be writing meanwhile.
+A trainer may be writing meanwhile.
 """
 
 import contextlib
-import errno
 import json
 import os
 import re
 import shutil
 import socket
 from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
+from posixpath import join
 from typing import Any
 
+from launcher.checkpoints import operations
 from launcher.checkpoints.damage import fault_in
-from launcher.checkpoints.names import NAME_TRACKER, RECORD, TRACKERS, step_named
-from launcher.files import write_atomically
+from launcher.checkpoints.layouts import COPIES, LAYOUTS, NOTES, TRACKERS, numbered
+from launcher.checkpoints.layouts.deepspeed import COMPANIONS
+from launcher.checkpoints.lock import FULL, Lock
+from launcher.checkpoints.names import EXPORT, RECORD, SET_ASIDE, outside
+from launcher.checkpoints.pickles import pickled_number, read_pickle
 
-TRASH = ".launch-cluster.deleting."
 LITTER = (".nfs", ".fuse_hidden", "._", ".DS_Store")
-FULL = (errno.ENOSPC, errno.EDQUOT)
+NOT_SEARCHED = {SET_ASIDE, "wandb", "non_persistent", "__pycache__", *COMPANIONS.values()}
+MAX_SEARCH_DEPTH = 4
+MAX_SEARCHED_FOLDERS = 2_000
 MAX_DEPTH = 16
-MAX_TRACKER_BYTES = 1024
+MAX_OTHER_FILES = 100_000
+STEP_KEYS = ("global_step", "step", "iteration", "iter_num")
 
 
 def serve(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,109 +43,138 @@ def serve(request: Mapping[str, Any]) -> dict[str, Any]:
         return {"error": f"{socket.gethostname()}: cannot use {error.filename or folder}: {error.strerror}{fix}"}
 
 
-def _survey(folder: Path) -> dict[str, Any]:
-    # Trackers come first, so that whatever they vouch for is in the listing.
-    trackers = {name: text for name in TRACKERS if (text := _text(folder / name, MAX_TRACKER_BYTES)) is not None}
-    return {
-        # A long file named `latest` is somebody's model.
-        "trackers": {n: text.strip() for n, text in trackers.items() if n != NAME_TRACKER or _is_short(folder / n)},
-        "folders": [entry.name for entry in _entries(folder) if entry.is_dir()],
-        "has_record": (folder / RECORD).exists(),
-    }
+def _survey(folder: Path, pattern: str, folders: list[str]) -> dict[str, Any]:
+    """The saves at any depth, and what stands beside them. A subfolder with a record is another job's."""
+    found: dict[str, Any] = {"saves": [], "trackers": {}, "links": {}, "entries": {}}
+    searched = [""]
+    for below in searched:
+        entries = {entry.name: entry for entry in _entries(folder / below) if not entry.name.startswith(LITTER)}
+        if below and RECORD in entries:
+            continue
+        is_wanted = not folders or any(fnmatchcase(below, glob) and _depth(below) == _depth(glob) for glob in folders)
+        saves = _saves_among(str(folder / below), entries, pattern) if is_wanted else {}
+        found["saves"] += ([step, join(below, name), form] for name, (step, form) in saves.items())
+        notable = [name for name in entries if name not in saves and (not below or saves or name in TRACKERS)]
+        found["entries"] |= {join(below, name): entries[name].is_dir() for name in notable}
+        for name in notable:
+            path = folder / below / name
+            if entries[name].is_symlink() and (target := os.path.basename(os.readlink(path).rstrip("/"))):
+                found["links"][join(below, name)] = target
+            elif name in TRACKERS and (text := _text(path, TRACKERS[name].max_bytes)) is not None:
+                found["trackers"][join(below, name)] = text
+        inner = (join(below, name) for name, entry in sorted(entries.items()) if name not in saves and entry.is_dir())
+        searched += [path for path in inner if _is_searched(folder, path, folders)]
+        del searched[MAX_SEARCHED_FOLDERS:]
+    return found | {"has_record": (folder / RECORD).exists() or (outside(folder) / RECORD).exists()}
 
 
-def _is_short(path: Path) -> bool:
-    with contextlib.suppress(FileNotFoundError):
-        return path.stat().st_size <= MAX_TRACKER_BYTES
-    return True
+def _is_searched(root: Path, path: str, folders: list[str]) -> bool:
+    name, depth = path.rpartition("/")[2], _depth(path)
+    if name in NOT_SEARCHED:
+        return False
+    if folders:
+        return any(fnmatchcase(path, "/".join(glob.split("/")[:depth])) for glob in folders if _depth(glob) >= depth)
+    return depth <= MAX_SEARCH_DEPTH and not (name.startswith(".") or EXPORT.match(name) or (root / path).is_symlink())
+
+
+def _depth(path: str) -> int:
+    return path.count("/") + 1 if path else 0
+
+
+def _saves_among(
+    folder: str, entries: Mapping[str, os.DirEntry[str]], pattern: str
+) -> dict[str, tuple[int | None, str]]:
+    saves: dict[str, tuple[int | None, str]] = {}
+    for name, entry in entries.items():
+        if (found := numbered(name, pattern)) and (pattern or entry.is_dir()):
+            saves[name] = found
+        elif name == pattern:
+            saves[name] = _step_inside(entry.path), pattern
+    for layout in () if pattern else LAYOUTS:
+        with contextlib.suppress(FileNotFoundError):
+            saves |= {name: (step, layout.names[0]) for name, step in layout.numbers(folder, [*entries]).items()}
+    return saves
+
+
+def _step_inside(path: str) -> int:
+    """For a file that keeps one name from save to save. It is 0 where the file does not say."""
+    pickle = read_pickle(path)
+    numbers = (pickled_number(pickle, key) for key in STEP_KEYS)
+    if path.endswith(".json"):
+        numbers = (_note(path, lambda path: int(json.loads(Path(path).read_bytes())[key])) for key in STEP_KEYS)  # noqa: B023
+    return next((number for number in numbers if number is not None), 0)
 
 
 def _read_record(folder: Path) -> dict[str, Any]:
-    return {"text": _text(folder / RECORD)}
+    texts = (_text(home / RECORD) for home in (folder, outside(folder)))
+    return {"text": next((text for text in texts if text is not None), None)}
 
 
-def _list(folder: Path, step: str, ignored_stamps: list[int]) -> dict[str, Any]:
-    """A step's files, its empty folders (ending in a slash), and what its index files say."""
-    root = f"{folder}/{step}/"
-    paths = list(_walk(root))
+def _list(folder: Path, save: str, ignored_stamps: list[int]) -> dict[str, Any]:
+    """A save's files, its empty folders (ending in a slash), and what the layouts read in some of them."""
+    root, paths = _contents(folder, save)
     if ignored := {*ignored_stamps}:
-        paths = [path for path in paths if _stamp(root + path) not in ignored]
-    indexes = (path for path in paths if path.endswith((".index.json", ".metadata", "trainer_state.json")))
-    return {"paths": paths, "notes": {path: _note(root + path) for path in indexes}}
+        paths = [path for path in paths if (stat := _stat(root + path)) and stat.st_mtime_ns not in ignored]
+    ends = tuple(NOTES)
+    readers = {path: NOTES[next(filter(path.endswith, ends))] for path in paths if path.endswith(ends)}
+    notes = {path: _note(root + path, read) for path, read in readers.items()}
+    return {"paths": paths, "notes": notes, "is_file": root != f"{folder}/{save}/"}
 
 
-def _verify(folder: Path, step: str, files: list[str]) -> dict[str, Any]:
-    root = f"{folder}/{step}/"
+def _verify(folder: Path, root: str, files: list[str]) -> dict[str, Any]:
+    """The first file that is cut short, and those before it that are empty."""
+    empty = []
     for file in files:
         # On a disk that is not shared, a file that is absent here was listed by another node.
-        if (fault := fault_in(root + file)) and os.path.lexists(root + file):
-            return {"fault": f"{file} {fault}"}
-    return {"fault": None}
+        if (fault := fault_in(path := f"{folder}/{root}/{file}")) and os.path.lexists(path):
+            if fault != "is empty":
+                return {"fault": f"{file} {fault}", "empty": []}
+            empty.append(file)
+    return {"fault": None, "empty": empty}
 
 
-def _measure(folder: Path, step: str) -> dict[str, Any]:
-    """The modification times of a step's files, and whether another of its size would fit."""
-    root = f"{folder}/{step}/"
-    stats = [os.stat(root + path) for path in _walk(root) if os.path.exists(root + path)]
+def _measure(folder: Path, save: str) -> dict[str, Any]:
+    """The modification times of a save's files, and whether another of its size would fit."""
+    root, paths = _contents(folder, save)
+    stats = {path: stat for path in paths if (stat := _stat(root + path))}
     return {
-        "stamps": sorted({stat.st_mtime_ns for stat in stats}),
-        "fits": not stats or sum(stat.st_size for stat in stats) <= shutil.disk_usage(folder).free,
+        "stamps": {path: stat.st_mtime_ns for path, stat in stats.items()},
+        "fits": not stats or sum(stat.st_size for stat in stats.values()) <= shutil.disk_usage(folder).free,
     }
 
 
-def _move(folder: Path, names: list[str], into: str) -> None:
-    for name in names:
-        if os.path.lexists(folder / name):
-            (folder / into).mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(FileNotFoundError):
-                (folder / name).rename(folder / into / name)
-
-
-def _delete(folder: Path, names: list[str]) -> None:
-    """A step loses its name before any file, so a kill leaves no half of one under that name."""
-    for name in names:
-        with contextlib.suppress(FileNotFoundError):
-            (folder / name).rename(folder / f"{TRASH}{os.urandom(6).hex()}")
-    for entry in _entries(folder):
-        if entry.name.startswith(TRASH):
+def _other_files(folder: Path, saves: list[str], wanted: str) -> dict[str, Any]:
+    """The files outside `saves` whose paths match `wanted`, with their modification times."""
+    known, stamps, seen = {*saves}, {}, 0
+    searched = [""]
+    for below in searched:
+        entries = _entries(folder / below)
+        if (seen := seen + len(entries)) > MAX_OTHER_FILES and below:
+            break
+        for entry in () if below and any(entry.name == RECORD for entry in entries) else entries:
+            path = join(below, entry.name)
+            if path in known or entry.name in NOT_SEARCHED or entry.name in COPIES or entry.name.startswith("."):
+                continue
             if entry.is_dir(follow_symlinks=False):
-                shutil.rmtree(entry, ignore_errors=True)
-            else:
-                Path(entry).unlink(missing_ok=True)
+                searched.append(path)
+            elif re.search(wanted, path) and not entry.is_symlink() and (stat := _stat(entry.path)):
+                stamps[path] = stat.st_mtime_ns
+    return {"stamps": stamps}
 
 
-def _link(folder: Path, target: str) -> None:
-    if os.path.isdir(target):
-        folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            (folder / Path(target).name).symlink_to(target)
-
-
-def _repoint(folder: Path, step: str) -> None:
-    """Some trainers keep `latest` as a link to a step."""
-    link = folder / NAME_TRACKER
-    if link.is_symlink() and step_named((target := link.readlink()).name) and target.name != step:
-        draft = folder / f".{NAME_TRACKER}.{os.urandom(6).hex()}"
-        draft.symlink_to(step)
-        draft.replace(link)
-
-
-def _write(folder: Path, name: str, text: str, create: bool) -> None:
-    # Leaving a right file alone lets a job resume on a full disk.
-    if create:
-        folder.mkdir(parents=True, exist_ok=True)
-    with contextlib.suppress(FileNotFoundError):
-        if (folder / name).read_bytes().strip() == text.strip().encode():
-            return
-    if folder.is_dir():
-        write_atomically(folder / name, text)
+def _contents(folder: Path, save: str) -> tuple[str, list[str]]:
+    path = f"{folder}/{save}"
+    if os.path.isfile(path):
+        parent, _, name = path.rpartition("/")
+        return f"{parent}/", [name]
+    return f"{path}/", list(_walk(f"{path}/"))
 
 
 def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             return list(entries)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
 
 
@@ -157,30 +193,26 @@ def _leads_back(link: str) -> bool:
     return Path(link).parent.resolve().is_relative_to(Path(link).resolve())
 
 
-def _text(path: Path, limit: int = -1) -> str | None:
+def _text(path: Path, max_bytes: int | None = None) -> str | None:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(limit)
-    except (FileNotFoundError, IsADirectoryError):
+        if max_bytes and path.stat().st_size > max_bytes:
+            return None
+        return path.read_bytes().decode(errors="replace")
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         return None
 
 
-def _stamp(path: str) -> int | None:
+def _stat(path: str) -> os.stat_result | None:
     try:
-        return os.stat(path).st_mtime_ns
+        return os.stat(path)
     except FileNotFoundError:
         return None
 
 
-def _note(path: str) -> Any:
-    """The shards that an index names, or the step that a trainer's state gives. None where it does not say."""
+def _note(path: str, read: Callable[[str], Any]) -> Any:
+    """None where the file does not say."""
     try:
-        content = Path(path).read_bytes()
-        if path.endswith(".metadata"):
-            # This is a pickle, which must not be loaded; the names stand in it as plain text.
-            return sorted(name.decode() for name in {*re.findall(rb"__\d+_\d+\.distcp", content)})
-        data = json.loads(content)
-        return sorted({*map(str, data["weight_map"].values())}) if path.endswith(".index.json") else data["global_step"]
+        return read(path)
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
 
@@ -188,12 +220,10 @@ def _note(path: str) -> Any:
 ACTIONS: dict[str, Callable[..., dict[str, Any] | None]] = {
     "survey": _survey,
     "read_record": _read_record,
+    "lock_owner": lambda folder: {"owner": Lock.owner_of(folder)},
     "list": _list,
     "verify": _verify,
     "measure": _measure,
-    "move": _move,
-    "delete": _delete,
-    "link": _link,
-    "repoint": _repoint,
-    "write": _write,
+    "other_files": _other_files,
+    "apply": operations.apply,
 }

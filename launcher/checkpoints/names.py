@@ -1,44 +1,77 @@
 """What things are called in a checkpoint folder."""
 
 import re
-from pathlib import PurePath
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from posixpath import join
 from typing import NamedTuple
 
 RECORD = ".launch-cluster.json"
-CLAIM = ".launch-cluster.claim"
+LOCK = ".launch-cluster.claim"
+# Hard links to the save that an attempt resumes from, until the trainer is seen to have resumed.
+KEPT = ".launch-cluster.kept"
+TRASH = ".launch-cluster.deleting."
 SET_ASIDE = "set-aside"
-# Megatron's converted initial weights: its tracker may name them, but they are no progress.
-RELEASE = "release"
 
-NUMBER_TRACKER = "latest_checkpointed_iteration.txt"
-NAME_TRACKER = "latest"
-TRACKERS = (NUMBER_TRACKER, NAME_TRACKER)
-TRACKER_BY_PREFIX = {"global_step_": NUMBER_TRACKER, "iter_": NUMBER_TRACKER, "global_step": NAME_TRACKER}
-STEP_NAME = re.compile(r"(global_step_|iter_|checkpoint-|global_step)([0-9]+)")
-EXAMPLES = "global_step_10, iter_0000010, checkpoint-10 or global_step10"
-
-
-class Step(NamedTuple):
-    number: int
-    name: str
-    prefix: str
+WEIGHTS = (".safetensors", ".distcp", ".bin", ".pt", ".pth", ".ckpt")
+STATE = (*WEIGHTS, ".npz", ".npy", ".pkl", ".pickle", ".msgpack", ".h5", ".keras", ".pdparams")
+LOG = re.compile(r"\.(log|out|err|jsonl|csv|md|png|jpg|html|wandb)$|tfevents|(^|[/._-])logs?([/._-]|$)")
+# Copies and by-products of a save, which nobody resumes from.
+EXPORT = re.compile(
+    r"(^|[/._-])(best|final|exports?|hf|merged|evals?|backups?|bak|old|archived?|init|pretrained)($|[/._\d-])|2hf",
+    re.IGNORECASE,
+)
+# A folder that a trainer makes anew at each start: ms-swift's, Lightning's, or any with a date in its name.
+RUN_FOLDER = re.compile(r"[^/]*20\d\d[-_.]?[01]\d[-_.]?[0-3]\d[^/]*|\bversion_\d+")
 
 
-def step_named(name: str) -> Step | None:
-    match = STEP_NAME.fullmatch(name)
-    return Step(int(match[2]), name, match[1]) if match else None
+class Save(NamedTuple):
+    step: int
+    path: str  # counted from the checkpoint folder
+    pattern: str  # the form of its name
+
+    @property
+    def folder(self) -> str:
+        return self.path.rpartition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def beside(self, name: str) -> str:
+        return join(self.folder, name)
 
 
-def enclosing_step(path: PurePath) -> tuple[PurePath, Step] | None:
-    """The innermost step folder that `path` is, or lies in."""
-    return next(((folder, step) for folder in (path, *path.parents) if (step := step_named(folder.name))), None)
+@dataclass(frozen=True)
+class Search:
+    """What the job's settings and its recipe know of its saves."""
+
+    pattern: str = ""  # the user's name for them, in place of the known ones
+    folders: tuple[str, ...] = ()  # globs for the subfolders that hold them, "" being the top; none means any
+    companions: tuple[str, ...] = ()  # folders that hold another part of each save under the same name, as a critic's
+    trainer: str = ""  # a layout's own word for who writes here, where the files do not tell
+    exclusive: bool = False  # the trainer's rotation takes every entry of the folder for a save of its own
+
+    def named(self, checkpoint_pattern: str) -> "Search":
+        """With the user's pattern, which may begin with subfolders."""
+        folder, slash, pattern = checkpoint_pattern.rpartition("/")
+        folders = ("" if folder == "." else folder.removeprefix("./"),) if slash else self.folders
+        return replace(self, pattern=pattern, folders=folders) if pattern else self
 
 
-def tracked_number(text: str) -> int | None:
-    """The step that a tracker's text names, or None where the text is torn."""
-    if text == RELEASE:
-        return 0
-    if text.isdecimal():
-        return int(text)
-    step = step_named(PurePath(text).name)
-    return step.number if step else None
+@cache
+def name_regex(pattern: str) -> re.Pattern[str]:
+    """`{step}` is a number, and `*` or any other `{field}` is any text."""
+    parts = re.split(r"(\{[^{}]*\}|\*)", pattern)
+    fields = (r"(?<!\d)([0-9]{1,18})" if re.match(r"\{step[:}]", field) else ".*?" for field in parts[1::2])
+    return re.compile("".join(re.escape(text) + field for text, field in zip(parts[::2], [*fields, ""], strict=True)))
+
+
+def outside(folder: Path) -> Path:
+    """Where the launcher's files wait while the trainer must not see them."""
+    return folder.parent / f".{folder.name}.launch-cluster"
+
+
+def some_of(items: list[str], separator: str = ", ", limit: int = 10) -> str:
+    return separator.join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")

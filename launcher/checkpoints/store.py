@@ -1,42 +1,52 @@
-"""A job's dealings with its checkpoint folder, from launch to finish.
-
-Nothing changes on disk until an attempt begins. Then steps move oldest first, each by one rename, and the record is
-written after them. So wherever the launcher is killed, the same line does the rest, and any other finds the old job's
-newest step or stops.
-"""
+"""A job's dealings with its checkpoint folder, from launch to finish. Nothing changes until an attempt begins."""
 
 import os
+import re
 import threading
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from launcher.checkpoints import record as records
-from launcher.checkpoints import tidying
-from launcher.checkpoints.folder import AskPeers, Choice, Disks, Folder, Resume
-from launcher.checkpoints.intent import Intent, is_new_job, some_of
-from launcher.checkpoints.names import (
-    EXAMPLES,
-    NUMBER_TRACKER,
-    RECORD,
-    Step,
-    enclosing_step,
-    step_named,
-    tracked_number,
-)
+from launcher.checkpoints import trackers
+from launcher.checkpoints.decide import Decision, Resume, Situation, decide, make_room, parts_of, recover, review
+from launcher.checkpoints.fallback import Death, Fallback
+from launcher.checkpoints.judge import Judge
+from launcher.checkpoints.layouts import LAYOUTS, accelerate, generic
+from launcher.checkpoints.names import KEPT, RECORD, SET_ASIDE, Save, outside, some_of
+from launcher.checkpoints.operations import Delete, Keep, Leave, Operation, Return, Write
+from launcher.checkpoints.options import ResumeOptions, is_new_job
 from launcher.checkpoints.record import Record
-from launcher.errors import ConfigError, LaunchError
+from launcher.checkpoints.roll_back import find_save
+from launcher.checkpoints.snapshot import AskPeers, Disks, Snapshot
+from launcher.checkpoints.unknown import unknown_saves
+from launcher.checkpoints.watch import Watch
+from launcher.errors import LaunchError
 from launcher.log import logger
 
+NOT_EMPTY = re.compile("not empty|non-?empty|already exists", re.IGNORECASE)
+DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
 
-def preview(folder: Path) -> Choice:
-    """What a resume would take and skip on this node's disk. Changes nothing."""
-    disks = _alone(folder)
-    return Folder(disks, _load(disks)[0] or Record()).choose()
+
+@dataclass(frozen=True)
+class Seen:
+    """What the folder shows of the running attempt."""
+
+    step: int | None  # the newest complete save's
+    saved: bool = False  # this attempt has completed a save
+    resumed: bool = False  # and its saves go on from the resume point
+    lower: Path | None = None  # a save that shows that it began below the resume point
+
+
+def preview(folder: Path, options: ResumeOptions | None = None) -> Decision:
+    """What a launch would do, as far as this node's disk shows. Changes nothing."""
+    store = JobStore(folder, lambda request: [])
+    store.open(options or ResumeOptions(os.urandom(6).hex()), quiet=True)
+    return store.preview()
 
 
 def already_finished(folder: Path, launch_id: str) -> bool:
     try:
-        record, _ = _load(_alone(folder))
+        record, _ = _load(Disks(Path(os.path.abspath(folder))))
     except LaunchError:
         return False
     return record is not None and record.finished and record.launch_id == launch_id
@@ -46,221 +56,303 @@ class JobStore:
     """`ask_peers` has each train node with another disk run `serve` on a request, and returns their answers."""
 
     def __init__(self, folder: Path, ask_peers: AskPeers) -> None:
+        self.record = Record()
+        self.is_outside = False  # the launcher's files are beside the folder
         self._disks = Disks(Path(os.path.abspath(folder)), ask_peers)
-        self._lock = threading.Lock()
-        self._intent = Intent("")
-        self._record = Record()
-        self._saved = ""
-        self._trouble = ""
-        self._recorded = False  # Whether a sound record tells this folder's history.
-        self._begun = False
-        self._new_job = False
-        self._roll_back: Resume | None = None
+        self._mutex = threading.RLock()
+        self._options = ResumeOptions("")
+        self._situation = Situation()
+        self._fallback = Fallback()
+        self._undo_fallback = True
+        self._watch: Watch | None = None
+        self._seen = Seen(None)
+        self._keeps = self._said_no_room = self._wants_empty = False
+        self._saved = self._trouble = ""
 
-    def open(self, intent: Intent) -> int | None:
-        """Decide what this launch is. Returns the attempts begun under its id, or None if it has finished."""
-        with self._lock:
-            found, self._recorded = _load(self._disks)
-            self._intent, self._record = intent, found or Record()
-            record = self._record
-            if record.finished and record.launch_id == intent.launch_id:
+    def open(self, options: ResumeOptions, *, quiet: bool = False, is_ours: bool = False) -> int | None:
+        """Decide what this launch is. Returns the attempts begun under its id, or None if it has finished.
+
+        `is_ours` says that its trainer is running already, and made all the saves that are there.
+        """
+        with self._mutex:
+            found, recorded = _load(self._disks)
+            record = self.record = found or Record()
+            if record.finished and record.launch_id == options.launch_id:
                 return None
-            folder = self._look()
-            if intent.resume_from is not None and intent.flag_is_due(found):
-                self._roll_back = self._find(folder, intent.resume_from)
-            has_progress = record.newest is not None or folder.choose().resume is not None
-            has_steps = not all(map(folder.is_spared, folder.steps))
-            self._new_job = is_new_job(intent, found, self._disks.path, has_steps=has_steps, has_progress=has_progress)
-            if self._recorded and has_progress and not self._new_job:
-                if changes := record.changes(intent.description):
+            if quiet and not options.search.pattern:
+                options = replace(options, search=replace(options.search, pattern=record.pattern))
+            self._options, snapshot = options, self._look(options)
+            is_due = options.resume_from is not None and options.flag_is_due(found)
+            roll_back = find_save(snapshot, options.resume_from or "") if is_due else None
+            judge = Judge(snapshot)
+            # Only a job that the settings would end needs this, and it may mean reading every save.
+            is_asked = options.start_over or (recorded and not quiet)
+            has_progress = record.newest is not None or (is_asked and judge.choose().save is not None)
+            has_saves = not all(map(judge.is_protected, snapshot.saves)) or KEPT in snapshot.entries
+            new_job = not is_ours and is_new_job(
+                options, found, self._disks.path, has_saves=has_saves, has_progress=has_progress
+            )
+            # With nothing of an earlier job to clear away, there is still what only looks like its saves to heed.
+            new_job &= has_saves or options.fresh or options.start_over or found is not None
+            self._situation = Situation(recorded=recorded, new_job=new_job, roll_back=roll_back)
+            changes = record.changes(options.description)
+            if recorded and has_progress and not new_job and not quiet:
+                if changes:
                     logger.warning("changed since this job last ran: %s", some_of(changes, limit=30))
-                if intent.start_over and not (intent.resume or intent.resume_from):
+                if options.start_over and not (options.resume or options.resume_from):
                     logger.info("the settings say to start over, but this job is unfinished, so it resumes")
-            if record.launch_id != intent.launch_id:
-                record.launch_id, record.attempts, record.flags_used, record.withdrawn = intent.launch_id, 0, [], []
+            if changes or new_job:
+                record.total = record.epoch_steps = None
+            if record.launch_id != options.launch_id:
+                record.launch_id, record.attempts, record.flags_used, record.withdrawn = options.launch_id, 0, [], []
             return record.attempts
+
+    def learn(self, options: ResumeOptions) -> None:
+        """Of a trainer that was seen only once it ran."""
+        with self._mutex:
+            self._options = options
+
+    def preview(self) -> Decision:
+        """Where a save must first be brought back, only that is shown."""
+        with self._mutex:
+            snapshot = self._look()
+            record, operations = recover(snapshot, end_fallback=self._undo_fallback)
+            if any(not isinstance(operation, Delete) for operation in operations) and not self._situation.new_job:
+                return Decision(record, operations=operations)
+            return decide(snapshot, self._options, self._situation)
+
+    def would_change(self) -> bool:
+        """Whether an attempt that is under way would have begun otherwise, had the present options been known."""
+        decision, told = self.preview(), self._watch.resume if self._watch else None
+        is_idle = all(isinstance(operation, Delete) and not operation.paths for operation in decision.operations)
+        return bool(decision.refusal) or decision.save != told or not (is_idle or self._watch)
 
     def begin_attempt(self, number: int, known_step: int | None) -> Resume | None:
         """Make the folder ready, while no trainer runs. `known_step` is the newest that the workers remember."""
-        with self._lock:
-            if known_step is not None and not self._recorded:
+        with self._mutex:
+            if known_step is not None and not self._situation.recorded:
                 # The workers show that this launch is under way, and that it is only the record that is lost.
-                self._new_job, self._roll_back = False, None
-            folder = self._look()
-            if self._new_job:
-                resume, unwanted = None, folder.steps
-            elif resume := self._roll_back:
-                inside = resume.path.parent == self._disks.path
-                unwanted = [step for step in folder.steps if step.number > resume.step or not inside]
-            else:
-                self._review(folder)
-                resume, skipped = folder.choose()
-                self._refuse_to_lose(folder, Choice(resume, skipped), known_step)
-                unwanted = sorted(skipped)
-                for step in unwanted[-5:]:
-                    logger.warning("skipping %s: %s", self._disks.path / step.name, skipped[step])
-            if known_step is not None and (self._new_job or self._roll_back):
-                self._record.withdrawn = [*self._record.withdrawn, known_step]
-            resume, trackers = self._tidy(folder, resume, unwanted)
-            self._enter(number, resume)
-            self._point(folder, resume, trackers)
-            self._commit()
-            if resume and not all(answer["fits"] for answer in self._disks.ask("measure", step=resume.path.name)):
-                logger.warning("%s has no room for another checkpoint like %s", self._disks.path, resume.path.name)
-            return resume
+                self._situation = replace(self._situation, new_job=False, roll_back=None)
+            situation = self._situation = replace(self._situation, known_step=known_step)
+            decision = self._settle()
+            # On a full disk, links to the save would hold the room that the trainer's rotation frees.
+            self._enter(number, decision.save, keep=not situation.disk_full)
+            return decision.resume and replace(decision.resume, epoch_steps=self.record.epoch_steps)
 
-    def newest_step(self) -> int | None:
-        """The newest complete step so far, noted in the record. Safe to call while the trainer writes."""
-        with self._lock:
-            record = self._record
-            if self._new_job or self._roll_back:
-                return self._roll_back.step if self._roll_back else None
+    def adopt_attempt(self, number: int) -> None:
+        """For one that began from nothing before its folder was known."""
+        with self._mutex:
+            self.record.note(None)
+            self.record.unknown, self.record.searched = unknown_saves(self._look()), True
+            self._enter(number, None, keep=False)
+
+    def look(self) -> Seen:
+        """Safe to call while the trainer writes."""
+        with self._mutex:
+            situation = self._situation
+            if situation.new_job or situation.roll_back:
+                return Seen(situation.roll_back[1].step if situation.roll_back else None)
             try:
-                folder = self._look()
-                self._review(folder)
-                resume, _ = folder.choose(above=-1 if record.newest is None else record.newest)
-                if resume and (step := step_named(resume.path.name)):
-                    record.note(step.number, len(folder.listing(step).paths))
-                if self._begun and (record.dump() != self._saved or not folder.has_record):
-                    self._save(create=False)
+                self._follow(self._look())
             except LaunchError as error:
                 self._complain(error)
-            return record.newest
+            return replace(self._seen, step=self.record.newest)
 
-    def finish(self) -> None:
-        self.newest_step()
-        with self._lock:
-            self._record.finished = True
+    def note_resumed(self) -> None:
+        """The trainer's output has shown it."""
+        with self._mutex:
+            self._seen = replace(self._seen, resumed=True)
+            self._fallback = self._fallback.after_progress()
+            self.record.end_fallback()
             try:
+                self._let_go()
+            except LaunchError as error:
+                self._complain(error)
+
+    def note_failure(self, error: str, signature: str, *, stepped: bool) -> None:
+        """The trainer failed or hung. `stepped` says that it had printed a step."""
+        with self._mutex:
+            self._situation = replace(self._situation, disk_full=bool(DISK_FULL.search(error)))
+            self._wants_empty |= bool(NOT_EMPTY.search(error))
+            save = self._watch.resume if self._watch else None
+            if stepped or self._seen.saved or not save:
+                self._fallback = self._fallback.after_progress()
+                return
+            snapshot = self._look()
+            rejected = {save.path: f"attempts from it keep dying before their first step: {error}"}
+            has_older = bool((older := Judge(snapshot, rejected).choose().save) and older.step < save.step)
+            if not has_older and (name := self._missed_file(snapshot, save, error)):
+                self.record.note(None)
+                self._situation = replace(self._situation, rejected={save.path: f"the trainer misses {name} in it"})
+                return
+            self._fallback, move = self._fallback.after(
+                Death(save.step, save.name, error, signature), has_older=has_older
+            )
+            self._undo_fallback = move == "undo"
+            if move == "back":
+                self._situation = replace(self._situation, rejected=rejected, fall_back=True)
+
+    def undo_attempt(self) -> None:
+        """After a trainer that began below the resume point: set its saves aside, and bring back what it removed."""
+        with self._mutex:
+            assert self._watch
+            snapshot, told = self._look(), self._watch.resume
+            new = {save.path: "the trainer saved it after starting too low" for save in self._watch.new_saves(snapshot)}
+            if told:
+                new.pop(told.path, None)
+                self.record.note(told.step)
+            self._watch, self._situation = None, replace(self._situation, rejected=new, known_step=None)
+            self._settle()
+            self._commit()
+
+    def finish(self, *, complete: bool = True) -> None:
+        """A job that is not `complete` is resumed by the next launch, whatever the settings say."""
+        self.look()
+        with self._mutex:
+            self.record.finished = complete
+            self.record.end_fallback()
+            try:
+                self._come_back()
+                self._let_go()
                 self._save()
-                # Left behind, our tracker would disown the later steps in a copy of the folder that has no record.
-                if self._record.planted and (resume := (folder := self._look()).choose().resume):
-                    self._point(folder, resume, tidying.trackers_for_resume(folder, resume))
+                judge = Judge(self._look())
+                if (save := judge.choose().save) and judge.tracked(save) is None and judge.snapshot.trackers:
+                    self._disks.apply(*trackers.point(judge, save).operations)
             except LaunchError as error:
                 logger.warning("the job has finished, but its record may not say so: %s", error)
 
-    def _look(self) -> Folder:
-        return Folder(self._disks, self._record)
+    def close(self) -> None:
+        """At the end of a launch, when no trainer runs: leave every save under its own name."""
+        with self._mutex:
+            if self._situation.begun:
+                try:
+                    self._undo_fallback = True
+                    self._recover()
+                    self._save(create=False)
+                except LaunchError as error:
+                    self._complain(error)
 
-    def _find(self, folder: Folder, wanted: str) -> Resume:
-        """The checkpoint that --resume-from names. The user's word outweighs the tracker and the record."""
-        disks = self._disks
-        if wanted.isdecimal():
-            step = next((step for step in folder.steps if step.number == int(wanted)), None)
-        elif not (step := step_named(wanted.rstrip("/"))):
-            path = Path(os.path.abspath(os.path.expanduser(wanted)))
-            if not (found := enclosing_step(path) or enclosing_step(path.resolve())):
-                raise ConfigError(f"--resume-from {wanted}: give a step's number, or a folder named like {EXAMPLES}")
-            step = found[1]
-            if Path(found[0]).resolve() != (disks.path / step.name).resolve():
-                disks = disks.at(Path(found[0].parent))
-        source = Folder(disks, Record())
-        if step is None or step not in source.steps:
-            present = some_of([step.name for step in reversed(source.steps)]) or "no step"
-            raise ConfigError(f"--resume-from {wanted}: there is no such checkpoint; {disks.path} holds {present}")
-        if fault := source.fault(step):
-            raise ConfigError(f"--resume-from {wanted}: {disks.path / step.name} is not complete: {fault}")
-        return source.resume(step)
+    def _look(self, options: ResumeOptions | None = None) -> Snapshot:
+        return Snapshot(self._disks, (options or self._options).search, self.record)
 
-    def _review(self, folder: Folder) -> None:
-        """Take back the newest step if it only looked whole: it has gained files since, and is torn now."""
-        record = self._record
-        step = next((step for step in folder.steps if step.number == record.newest), None)
-        if step and record.newest_files is not None and folder.ceiling(step) != step.number:
-            files = len(folder.listing(step).paths)
-            if files > record.newest_files:
-                record.note(*((record.earlier, None) if folder.fault(step) else (step.number, files)))
+    def _recover(self) -> Snapshot:
+        self._come_back()
+        snapshot = self._look()
+        record, operations = recover(snapshot, end_fallback=self._undo_fallback, rejected=self._situation.rejected)
+        self._disks.apply(*operations)
+        if any(not isinstance(operation, Delete) for operation in operations):
+            logger.warning("checkpoint %s is back in %s", record.newest, self._disks.path)
+        self.record, self._keeps, self._undo_fallback = record, False, False
+        return self._look()
 
-    def _refuse_to_lose(self, folder: Folder, choice: Choice, known_step: int | None) -> None:
-        record, path = self._record, self._disks.path
-        found = choice.resume.step if choice.resume else -1
-        had = -1 if record.newest is None else record.newest
-        torn = [f"{step.name}: {why}" for step, why in choice.skipped.items() if not folder.is_spared(step)]
-        known = -1 if known_step is None or known_step in record.withdrawn else known_step
-        tracked = folder.tracked(NUMBER_TRACKER) or -1
-        # What this master saw for itself it may fall back from. What only the workers saw, it is missing.
-        if known > (max(found, had) if self._begun else found):
-            left = f"only step {found}" if choice.resume else "no usable checkpoint"
-            cause = f"the workers remember step {known}, but {path} has {left}"
-        elif choice.resume:
-            if found < had:
-                logger.warning("step %d was complete and is no longer usable; going back to step %d", had, found)
+    def _settle(self) -> Decision:
+        decision = decide(self._recover(), self._options, self._situation)
+        if decision.refusal:
+            raise decision.refusal
+        for warning in decision.warnings:
+            logger.warning("%s", warning)
+        self._disks.apply(*decision.operations)
+        self.record = decision.record
+        return decision
+
+    def _enter(self, number: int, save: Save | None, *, keep: bool) -> None:
+        record, options = self.record, self._options
+        record.attempts, record.finished, record.digests = number + 1, False, record.digest(options.description)
+        if options.flag and options.flag not in record.flags_used:
+            record.flags_used.append(options.flag)
+        self._commit()
+        snapshot = self._look()
+        self._watch, self._seen = Watch(snapshot, save), Seen(record.newest)
+        if save:
+            self._say_if_short_of_room(snapshot, save)
+        if save and keep:
+            self._keep(snapshot, save)
+        if self._must_be_outside(snapshot):
+            self._disks.apply(Leave())
+            self.is_outside = True
+
+    def _follow(self, snapshot: Snapshot) -> None:
+        record, watch, seen, judge = self.record, self._watch, self._seen, Judge(snapshot)
+        if not watch or seen.lower:
             return
-        elif max(had, tracked) >= 0:
-            cause = f"this job had completed step {max(had, tracked)}, but {path} has no usable checkpoint now"
-        elif len(torn) > (1 if self._recorded else 0):
-            # One torn step is a first save that was cut short. With more, the trainer had got past a save.
-            cause = f"{path} has checkpoints, but none is complete"
-        else:
+        if not seen.resumed and (lower := watch.lower_save(snapshot)):
+            self._seen = replace(seen, lower=snapshot.path / lower.path)
             return
-        details = f" ({some_of(torn, '; ', 3)})" if torn else ""
-        raise LaunchError(
-            f"{cause}{details}. Stopping, so that no training is lost unasked: restore the checkpoint or mount its"
-            " disk, choose one with --resume-from, or start a new job with --fresh"
+        if record.first_seen is None and (new := watch.new_saves(snapshot)):
+            record.first_seen = new[0].step
+        review(judge, record)
+        # A file that keeps its name may not tell its step.
+        has_one_name = watch.resume and watch.resume.name == watch.resume.pattern
+        is_rewritten = bool(watch.resume and not seen.resumed and watch.was_rewritten(snapshot, watch.resume))
+        if has_one_name and is_rewritten:
+            self._seen = seen = replace(seen, saved=True)
+        if save := judge.choose(above=-1 if record.newest is None else record.newest).save:
+            record.note(save.step, len(snapshot.listing(save).paths))
+            record.shapes[str(save.step)] = judge.shape(save)
+            record.end_fallback()
+            is_proof = bool(watch.resume) and not seen.saved and (has_one_name or not is_rewritten)
+            self._seen = replace(seen, saved=True, resumed=seen.resumed or is_proof)
+            self._let_go()
+            self._disks.apply(*map(self._at_home, make_room(snapshot, record, save.path)))
+            self._say_if_short_of_room(snapshot, save)
+        if self.is_outside and not self._must_be_outside(snapshot):
+            self._come_back()
+        if record.dump() != self._saved or not snapshot.has_record:
+            self._save(create=False)
+
+    def _missed_file(self, snapshot: Snapshot, save: Save, error: str) -> str | None:
+        """A first save that looked like a whole one of another kind, until its own trainer asked for the rest."""
+        judge = Judge(snapshot)
+        named = re.search(rf"{re.escape(save.name)}/([\w.]*\w)", error)
+        is_first = self.record.earlier is None and snapshot.saves == [save]
+        if named and is_first and judge.layout(save) is generic.LAYOUT and not judge.is_committed(save):
+            is_known = any(
+                re.fullmatch(f"{layout.mark}|{layout.parts}", named[1]) for layout in LAYOUTS if layout.mark != "(?!)"
+            )
+            return named[1] if is_known and named[1] not in snapshot.listing(save).paths else None
+        return None
+
+    def _keep(self, snapshot: Snapshot, save: Save) -> None:
+        is_overwritten = snapshot.listing(save).is_file and str(save.step) not in save.name
+        parts = (path for path in parts_of(snapshot, save) if not path.startswith("../"))
+        self._disks.apply(*(Keep(path, copy=is_overwritten) for path in parts))
+        self._keeps = True
+
+    def _let_go(self) -> None:
+        if self._keeps:
+            self._disks.apply(Delete([KEPT]), *[self._at_home(Delete([KEPT]))] * self.is_outside)
+            self._keeps = False
+
+    def _say_if_short_of_room(self, snapshot: Snapshot, save: Save) -> None:
+        if not self._said_no_room and not snapshot.has_room_for(save.path):
+            self._said_no_room = True
+            earlier = [
+                one.path for one in snapshot.saves if one.step < save.step and one.step <= (self.record.resumed or 0)
+            ]
+            names = [*earlier, *[f"{SET_ASIDE}/"] * (SET_ASIDE in snapshot.entries)]
+            hint = f". The trainer may never rotate what earlier attempts left: {some_of(names)}" if names else ""
+            logger.warning("%s has no room for another checkpoint like %s%s", self._disks.path, save.path, hint)
+
+    def _must_be_outside(self, snapshot: Snapshot) -> bool:
+        """Many scripts refuse an output folder that is not empty, and some trainers rotate all that is in theirs."""
+        entries = (path.partition("/")[0] for path in (*snapshot.entries, *snapshot.all_saves))
+        theirs = [name for name in entries if name != SET_ASIDE and not name.startswith(".launch-cluster")]
+        # Users look for set-aside/ where it was, so it goes out only for a trainer that has refused it.
+        is_new = not theirs and self.record.newest is None and (self._wants_empty or SET_ASIDE not in snapshot.entries)
+        return (
+            is_new
+            or snapshot.search.exclusive
+            or (bool(theirs) and accelerate.rotates_everything(snapshot.path.name, theirs))
         )
 
-    def _tidy(
-        self, folder: Folder, resume: Resume | None, unwanted: list[Step]
-    ) -> tuple[Resume | None, dict[str, str]]:
-        """Clear away `unwanted`. Returns the resume point as it now lies, and what the trackers must say."""
-        disks, intent = self._disks, self._intent
-        initial = set()
-        if disks.path.resolve() in map(Path.resolve, intent.spared):
-            initial = tidying.initial_steps(folder, self._record, new_job=self._new_job)
-        loaded = initial | tidying.loaded_steps(disks.path, folder, intent.spared)
-        outside = resume if resume and resume.path.parent != disks.path else None
-        if outside and step_named(outside.path.name) in loaded:
-            raise ConfigError(f"cannot resume from {outside.path}: the YAML loads its namesake in {disks.path}")
-        names = [step.name for step in unwanted if step not in loaded]
-        if resume:
-            trackers = tidying.trackers_for_resume(folder, resume)
-        else:
-            trackers = tidying.trackers_for_start(folder, initial, new_job=self._new_job)
-            names += [name for name in folder.trackers if name not in trackers]
-        if self._new_job and intent.clean:
-            if names:
-                logger.warning("clean_old_ckpt=1: deleting %s from %s", some_of(names), disks.path)
-            disks.ask("delete", names=names)
-        elif names:
-            logger.warning("moved %s to %s", some_of(names), tidying.set_aside(disks, names))
-        if outside:
-            # Under its usual name, the trainer's own search finds it, and so does every later attempt.
-            tidying.bring_in(disks, outside.path)
-            resume = replace(outside, path=disks.path / outside.path.name)
-        counted = [resume.path.name] if resume and self._roll_back else []
-        self._spare(sorted(loaded.intersection(unwanted)), no_longer=[*names, *counted])
-        return resume, trackers
+    def _come_back(self) -> None:
+        self._disks.apply(Return())
+        self.is_outside = False
 
-    def _spare(self, steps: list[Step], no_longer: list[str]) -> None:
-        spared = self._record.spared
-        for name in no_longer:
-            spared.pop(name, None)
-        for step in steps:
-            if step.name not in spared:
-                logger.warning("%s does not count as this job's, but stays because the YAML loads it", step.name)
-            answers = self._disks.ask("measure", step=step.name)
-            spared[step.name] = sorted({stamp for answer in answers for stamp in answer["stamps"]})
-
-    def _enter(self, number: int, resume: Resume | None) -> None:
-        record, intent = self._record, self._intent
-        record.note(resume.step if resume else None)
-        record.attempts, record.finished, record.digests = number + 1, False, record.digest(intent.description)
-        if intent.flag and intent.flag not in record.flags_used:
-            record.flags_used.append(intent.flag)
-
-    def _point(self, folder: Folder, resume: Resume | None, trackers: dict[str, str]) -> None:
-        record = self._record
-        present = {tracked_number(text) for name in trackers for text in folder.trackers.get(name, ())}
-        if not (resume and trackers and present.issubset(record.planted)):
-            record.planted = []
-        elif resume.step not in record.planted:
-            # Recorded first: taken for the trainer's, this tracker would disown every later step.
-            record.planted = [*record.planted, resume.step]
-            self._save()
-        if resume:
-            self._disks.ask("repoint", step=resume.path.name)
-        for name, text in trackers.items():
-            self._disks.ask("write", name=name, text=text, create=True)
+    def _at_home(self, operation: Operation) -> Operation:
+        assert isinstance(operation, Delete)
+        home = outside(self._disks.path) if self.is_outside else Path()
+        return Delete([str(home / path) for path in operation.paths])
 
     def _commit(self) -> None:
         try:
@@ -268,24 +360,21 @@ class JobStore:
         except LaunchError as error:
             # Without its record, a job's checkpoints would pass for an earlier job's, and be removed. A restart
             # loses only its count.
-            if not self._begun:
+            if not self._situation.begun:
                 raise
             self._complain(error)
-        self._begun, self._recorded, self._new_job, self._roll_back = True, True, False, None
+        self._situation = Situation(recorded=True, begun=True)
 
     def _save(self, *, create: bool = True) -> None:
-        text = self._record.dump()
-        self._disks.ask("write", name=RECORD, text=text, create=create)
+        text = self.record.dump()
+        home = outside(self._disks.path) if self.is_outside else Path()
+        self._disks.apply(Write(str(home / RECORD), text, create))
         self._saved = text
 
     def _complain(self, error: LaunchError) -> None:
         if str(error) != self._trouble:
             self._trouble = str(error)
             logger.warning("%s", error)
-
-
-def _alone(folder: Path) -> Disks:
-    return Disks(Path(os.path.abspath(folder)), lambda request: [])
 
 
 def _load(disks: Disks) -> tuple[Record | None, bool]:

@@ -19,7 +19,7 @@ COMMANDS = {
     "env": "print this node's variables as export lines",
     "devices": "show this node's NPUs",
     "config": "read or edit a YAML file by dotted path",
-    "checkpoints": "show the checkpoint that a resume would take",
+    "checkpoints": "show what a launch would resume from, and do to the checkpoint folder",
     "report": "tell what happened in a job",
     "preprocess": "build a dataset",
     "inspect": "check a dataset and show what it holds",

@@ -36,9 +36,9 @@ def run(args: argparse.Namespace) -> int:
 
     guard.split()
     settings, environ = read_job_options(args)
-    from launcher.checkpoints import Intent
+    from launcher.checkpoints.options import ResumeOptions
     from launcher.runtime.launch import launch
 
-    flags = Intent("", fresh=args.fresh, resume=args.resume, resume_from=args.resume_from)
+    flags = ResumeOptions("", fresh=args.fresh, resume=args.resume, resume_from=args.resume_from)
     # A plain exit would flush the console, and change the status if that is closed.
     os._exit(launch(settings, environ, args.rest, flags))

@@ -1,12 +1,14 @@
 """`plan`: what each node would run."""
 
 import argparse
+import contextlib
 import json
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from launcher.checkpoints.options import ResumeOptions
 from launcher.cli.options import add_job_options, read_job_options
 from launcher.cluster import Cluster, find_cluster
 from launcher.cluster.network import glance
@@ -19,7 +21,7 @@ from launcher.plan.nodes import train_cards, try_fleet
 from launcher.recipes.inference.fleet import Fleet
 
 if TYPE_CHECKING:
-    from launcher.checkpoints import Resume
+    from launcher.checkpoints.decide import Resume
 
 HEADINGS = ("NODE", "HOST", "CARDS", "RUNS")
 
@@ -55,11 +57,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _resume(job: Job) -> "Resume | None":
-    if job.start_over or not job.checkpoint_dir or not job.checkpoint_dir.is_dir():
+    if not job.checkpoint_dir or not job.checkpoint_dir.is_dir():
         return None
-    from launcher.checkpoints import preview
+    from launcher.checkpoints.store import preview
 
-    return preview(job.checkpoint_dir).resume
+    with contextlib.suppress(ConfigError):  # `checkpoints` tells why a launch would be refused
+        return preview(job.checkpoint_dir, job.resume_options(ResumeOptions("plan"))).resume
+    return None
 
 
 def _nodes(job: Job, cluster: Cluster, members: Sequence[Member], plan: Plan) -> list[dict[str, Any]]:

@@ -13,6 +13,13 @@ from launcher.events import read_events
 from launcher.report import AttemptReport, Report, build_report
 from launcher.runtime.seat_client import taken_seats
 
+STARTS = {
+    None: "from the start",
+    "confirmed": "resumed from step {}",
+    "unconfirmed": "told to resume from step {} (not confirmed)",
+    "started_lower": "told to resume from step {}, but started lower",
+}
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_job_options(parser)
@@ -50,10 +57,13 @@ def _describe(report: Report) -> str:
 
 
 def _describe_attempt(attempt: AttemptReport) -> list[str]:
-    start = "from the start" if attempt.resumed_from is None else f"resumed from step {attempt.resumed_from}"
-    reached = "no new checkpoint" if attempt.reached == attempt.resumed_from else f"reached step {attempt.reached}"
+    start = STARTS[attempt.resume].format(attempt.told)
+    reached = "no new checkpoint" if attempt.reached == attempt.told else f"reached step {attempt.reached}"
+    first = "" if attempt.first_step in (None, attempt.last_step) else f"{attempt.first_step} to "
+    steps = f"{first}{attempt.last_step}" + (f" of {attempt.total}" if attempt.total else "")
     return [
         f"Attempt {attempt.number}: {start}, {reached}",
+        *([] if attempt.last_step is None else [f"  steps:        {steps}"]),
         f"  time:         {_span(attempt.starting_seconds)} starting, {_span(attempt.training_seconds)} training",
         f"  end:          {attempt.detail or 'none recorded'}",
         *([f"  first error:  {attempt.first_error}"] if attempt.first_error else []),

@@ -9,7 +9,7 @@ from typing import Any
 from launcher.cluster import Cluster, Node
 from launcher.errors import LaunchError
 from launcher.job import Job
-from launcher.recipes.plain import must_exist
+from launcher.recipes.base import must_exist
 from launcher.relocation import Relocation
 from launcher.remote.hosts import side_by_side
 

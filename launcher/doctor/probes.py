@@ -167,7 +167,7 @@ def _is_listed(path: Path) -> bool:
 
 
 def _checkpoint_size(folder: Path) -> int:
-    from launcher.checkpoints import preview
+    from launcher.checkpoints.store import preview
 
     with contextlib.suppress(OSError, LaunchError):
         if folder.is_dir() and (resume := preview(folder).resume):

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +15,11 @@ from launcher.recipes.inference.config import model_key
 from launcher.recipes.inference.fleet import Fleet
 from launcher.recipes.inference.proxy import proxy_command
 from launcher.recipes.inference.rank_table import rank_table
-from launcher.recipes.model import Command, Member, Step
+from launcher.recipes.model import Command, Member, Start, Step
 from launcher.yaml_edit import Document, Keys, dotted, edit, escape, lookup, render
 
 if TYPE_CHECKING:
-    from launcher.checkpoints import Resume
+    from launcher.checkpoints.decide import Resume
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,18 @@ class NodePlan:
 @dataclass(frozen=True)
 class Plan:
     nodes: Sequence[NodePlan]
+    start: Start
     variables: dict[str, str] = field(default_factory=dict)
     files: dict[Path, str] = field(default_factory=dict)
+    links: dict[Path, Path] = field(default_factory=dict)
     changes: list[str] = field(default_factory=list)
 
 
 def plan_attempt(job: Job, cluster: Cluster, members: Sequence[Member], attempt: Attempt) -> Plan:
     """Servers that do not fit are left out, so that `plan` can show the rest; find_problems refuses such a job."""
-    step = Step(attempt.resume.step, attempt.resume.path.absolute()) if attempt.resume else job.recipe.initial_step
+    step = job.recipe.initial_step
+    if resume := attempt.resume:
+        step = Step(resume.step, resume.path.absolute(), resume.entries, resume.epoch_steps)
     variables = {
         "LAUNCH_ATTEMPT": str(attempt.number),
         "RESUME_ITERATION": str(step.number if step else 0 if attempt.number else -1),
@@ -56,40 +60,44 @@ def plan_attempt(job: Job, cluster: Cluster, members: Sequence[Member], attempt:
         "TRAIN_CONFIG": "",
         "INFER_CONFIG": "",
     }
-    plan = Plan([NodePlan(node.index) for node in cluster.nodes], variables)
-    changes = job.recipe.changes(job.checkpoint_dir, step)
+    plan = Plan(
+        [NodePlan(node.index) for node in cluster.nodes], Start(job.checkpoint_dir, step, attempt.folder), variables
+    )
+    endpoints = {}
     fleet = try_fleet(job, cluster, members)
     if isinstance(fleet, Fleet):
         _add_servers(plan, job, fleet, members, step, attempt.folder)
-        changes |= aura.endpoint_changes(job.recipe.config, _endpoints(fleet))
+        endpoints = aura.endpoint_changes(job.recipe.config, _endpoints(fleet))
     if job.preprocess_config:
         argv = (sys.executable, "-m", "launcher", "preprocess", "--config", str(job.preprocess_config))
         plan.nodes[cluster.master_index].commands["preprocess"] = Command(argv)
     if job.has_trainer:
-        _add_trainer(plan, job, cluster, changes, step, attempt.folder)
+        _add_trainer(plan, job, cluster, endpoints)
     return plan
 
 
-def _add_trainer(
-    plan: Plan, job: Job, cluster: Cluster, changes: Mapping[Keys, Any], step: Step | None, folder: Path
-) -> None:
-    config, copy = job.recipe.config, None
-    if config.document and config.file:
-        copy = folder / f"{config.file.stem}.yaml"
+def _add_trainer(plan: Plan, job: Job, cluster: Cluster, endpoints: Mapping[Keys, Any]) -> None:
+    trainer, config, start, copy = job.trainer, job.recipe.config, plan.start, None
+    changes = {**job.recipe.changes(start), **endpoints}
+    edit = trainer.edit(start, changes)
+    if config.document and config.file and (config.file == trainer.file or job.recipe.edits_its_file):
+        copy = start.scratch / f"{config.file.stem}.yaml"
         plan.variables["TRAIN_CONFIG"] = _add_copy(plan, config.document, copy, changes)
-    for name, document, edits in aura.inherited_changes(job.recipe):
-        _add_copy(plan, document, folder / f"{name}.yaml", edits)
-    for keys, value in job.trainer.overrides(changes).items():
-        plan.changes.append(f"command line: {dotted(keys)} = {render(value)}")
-    if arguments := job.recipe.resume_arguments(step):
-        plan.changes.append(f"command line: {' '.join(arguments)}")
-    argv = job.trainer.argv(copy, changes, step)
-    if job.trainer.own_script:
-        command = Command(argv, {"VC_TASK_HOSTS": ",".join(node.address for node in cluster.nodes)})
+    for name, document, edits in job.recipe.inherited_changes():
+        _add_copy(plan, document, start.scratch / f"{name}.yaml", edits)
+    plan.files.update(edit.files)
+    plan.links.update(edit.links)
+    plan.changes.extend(f"command line: {change}" for change in edit.describe(config.words))
+    wraps = not trainer.is_direct
+    is_told = job.recipe.name and trainer.saves_to
+    hooked = not trainer.built_in and (
+        wraps or bool(job.observed) or (not is_told and bool(start.resume or job.recipe.name))
+    )
+    command = Command(trainer.argv(copy, edit), hooked=hooked, wraps=wraps)
+    nodes = cluster.train_nodes if job.settings.run_on == "all" else (cluster.master,)
+    if trainer.own_script:
+        command = replace(command, env={"VC_TASK_HOSTS": ",".join(node.address for node in cluster.nodes)})
         nodes = cluster.nodes
-    else:
-        command = Command(argv)
-        nodes = cluster.train_nodes if job.settings.run_on == "all" else (cluster.master,)
     for node in nodes:
         plan.nodes[node.index].commands["train"] = command
 
@@ -123,10 +131,10 @@ def _add_servers(
 def _served_model(plan: Plan, job: Job, fleet: Fleet, step: Step) -> str:
     if own := weights.own_weights(step):
         return str(own)
-    if weights.is_adapter(step) or (job.recipe.engine != "verl" and not (step.path / "actor").is_dir()):
+    if weights.is_adapter(step) or (not job.recipe.has_merger and not (step.path / "actor").is_dir()):
         plan.changes.append(f"{step.path} has no weights that vLLM can load, so the trainer must send them")
         return fleet.config.model
-    target, merge = weights.merged_weights(step, job.checkpoint_dir or step.path.parent, job.spared)
+    target, merge = weights.merged_weights(step, job.checkpoint_dir or step.path.parent, job.protected)
     if merge:
         plan.nodes[fleet.cluster.master_index].commands["weights"] = merge
     return str(target)

@@ -26,7 +26,7 @@ def node_environment(
     if is_aura and "train" in roles and not job.trainer.own_script:
         folders = [str(settings.root), *aura.source_folders(job.recipe, environ)]
         variables = aura.train_variables(settings, job.recipe, environ)
-        if job.recipe.engine == "mindspeed_rl" and (size := data_parallel_size(job)):
+        if job.recipe.reads_runtime_env and (size := data_parallel_size(job)):
             variables["VLLM_DP_SIZE"] = str(size)
         variables = {name: value for name, value in variables.items() if name not in environ}
         # These must match the trainer's own files, whatever env.conf's general values are.

@@ -10,7 +10,8 @@ from launcher.plan.nodes import data_parallel_size, train_cards, try_fleet
 from launcher.recipes import aura
 from launcher.recipes.inference import vllm
 from launcher.recipes.inference.fleet import Fleet
-from launcher.recipes.model import Member, Problem, Step
+from launcher.recipes.model import Member, Problem, Start, Step
+from launcher.recipes.trainers import MONITORS
 from launcher.yaml_edit import edit
 
 
@@ -26,27 +27,35 @@ def _trainer_problems(job: Job, cluster: Cluster, members: Sequence[Member]) -> 
         yield Problem(NOTHING_TO_RUN)
     if not job.has_trainer:
         return
-    on_resume = recipe.changes(job.checkpoint_dir, Step(1, Path("/global_step_1")))
+    on_resume = Start(job.checkpoint_dir, Step(1, Path("/global_step_1")), settings.run_dir)
     yield from job.trainer.problems(
-        on_resume if job.checkpoint_dir else {}, folder_is_given=bool(settings.checkpoint_dir)
+        on_resume if job.checkpoint_dir else None, folder_is_given=bool(settings.checkpoint_dir)
     )
     cards = [len(train_cards(job, cluster, node.index, members[node.index].devices)) for node in cluster.train_nodes]
     yield from recipe.problems(cards)
-    yield from aura.mode_problems(settings, recipe)
+    yield from aura.mode_problems(settings, recipe, MONITORS.get(Path(settings.monitor_cmd).name, type(recipe)))
     yield from aura.data_parallel_problems(job.runtime_env, data_parallel_size(job))
     if settings.separated:
         yield from aura.erasure_problems(settings, recipe, job.checkpoint_dir)
-    if recipe.engine and not job.checkpoint_dir:
-        unknown = "the checkpoint folder cannot be worked out from the trainer's settings"
-        yield Problem(f"{unknown}, so the job cannot resume; set checkpoint_dir", fatal=False)
+    if recipe.name and not job.checkpoint_dir:
+        unknown = "the checkpoint folder cannot be read from the settings"
+        yield Problem(
+            f"{unknown}, so the job resumes only if the running trainer shows it; set checkpoint_dir", fatal=False
+        )
     flag = recipe.folder_flag
-    if not recipe.engine and flag and recipe.saves_to not in (None, job.checkpoint_dir):
+    if (
+        not recipe.name
+        and flag
+        and recipe.saves_to
+        and job.checkpoint_dir
+        and not recipe.keeps_its_folder(job.checkpoint_dir)
+    ):
         differs = f"checkpoint_dir is {job.checkpoint_dir}, but the command has --output_dir {flag}"
         yield Problem(f'{differs}; if it saves there, write --output_dir "$CHECKPOINT_DIR"', fatal=False)
     try:
         # Better to learn now than at the first restart that the copy cannot be patched.
         if recipe.config.document:
-            edit(recipe.config.document, on_resume)
+            edit(recipe.config.document, recipe.changes(on_resume))
     except ConfigError as error:
         yield Problem(str(error))
 

@@ -1,1 +1,1 @@
-"""What verl, MindSpeed-RL, vLLM and a plain command need, as commands and changes to YAML."""
+"""What each trainer and vLLM need, as commands and changes to YAML."""

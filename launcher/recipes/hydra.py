@@ -23,6 +23,13 @@ def config_flags(copy: Path, original: Path) -> list[str]:
     return [f"--config-path={copy.parent}", f"--config-dir={original.parent}", f"--config-name={copy.stem}"]
 
 
+def named_file(config_path: str | None, config_name: str | None, script_folder: Path) -> Path | None:
+    """The file that --config-path and --config-name lead to. A relative path counts from the script."""
+    if not config_name or config_path is None:
+        return None
+    return Path(os.path.normpath(script_folder / config_path / f"{config_name.removesuffix('.yaml')}.yaml"))
+
+
 def search_path(document: Document, cwd: Path, environ: Mapping[str, str]) -> list[Path]:
     """Where Hydra looks for what the file inherits. A package is found without importing it."""
     folders = [Path(document.name).parent]
@@ -102,7 +109,7 @@ def _spell(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_spell, value))}]"
     if not isinstance(value, str):
-        return str(value).lower()
+        return "null" if value is None else str(value).lower()
     if re.fullmatch(r"/[\w/.-]*|resume_path", value, re.ASCII):
         return value
     return "'" + re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + (found[2] and "\\'"), value) + "'"

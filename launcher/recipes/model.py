@@ -1,11 +1,15 @@
 """The plain data that recipes take and give."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from launcher.devices import Devices
+from launcher.yaml_edit import Keys
+
+Changes = Mapping[Keys, Any]  # to a YAML
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Command:
     unset: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()  # must be free before it starts
     ready_url: str | None = None  # answers 200 once it is ready
+    hooked: bool = False  # its Python programs tell the launcher what they are as they start, and are told of a resume
+    wraps: bool = False  # its exit status may not be its trainer's
 
 
 @dataclass(frozen=True)
@@ -38,3 +44,49 @@ class Step(NamedTuple):
 
     number: int
     path: Path
+    entries: Sequence[str] = ()  # the names in it
+    epoch_steps: int | None = None  # where the trainer has printed that
+
+    @property
+    def ends_an_epoch(self) -> bool:
+        return bool(self.epoch_steps and self.number % self.epoch_steps == 0)
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where an attempt's trainer must save, and what it must begin with."""
+
+    folder: Path | None
+    resume: Step | None
+    scratch: Path  # for the attempt's generated files
+
+    def to_json(self) -> dict[str, Any]:
+        resume = self.resume and self.resume._asdict() | {"path": str(self.resume.path)}
+        return {"folder": self.folder and str(self.folder), "resume": resume, "scratch": str(self.scratch)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Start":
+        resume = data["resume"] and Step(**data["resume"] | {"path": Path(data["resume"]["path"])})
+        return cls(data["folder"] and Path(data["folder"]), resume, Path(data["scratch"]))
+
+
+@dataclass
+class Edit:
+    """What a start needs beyond changes to the YAML."""
+
+    words: dict[int, str | None] = field(default_factory=dict)  # by place in the command: a new text, or None to drop
+    append: list[str] = field(default_factory=list)
+    files: dict[Path, str] = field(default_factory=dict)
+    links: dict[Path, Path] = field(default_factory=dict)
+
+    def apply(self, words: Sequence[str], first: int = 0) -> list[str]:
+        """To those from place `first` on, and without what is appended."""
+        edited = (self.words.get(place, word) for place, word in enumerate(words, first))
+        return [word for word in edited if word is not None]
+
+    def describe(self, words: Sequence[str]) -> Iterator[str]:
+        if dropped := [words[place] for place, word in sorted(self.words.items()) if word is None]:
+            yield f"without {' '.join(dropped)}"
+        yield from (f"{word} in place of {words[place]}" for place, word in self.words.items() if word)
+        if self.append:
+            yield f"with {shlex.join(self.append)}"

@@ -1,25 +1,27 @@
 """Finding the trainer in a user's shell line, and passing it arguments without pasting them in."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from launcher.recipes.model import Problem
 from launcher.recipes.shell_syntax import PIPES, Statement, read_statements, uses_arguments
 
-VERL_WORD = re.compile(r"verl\.trainer\.|\+*(verl_conf\.)?trainer\.\w+=")
-TRAINER_WORD = re.compile(rf"{VERL_WORD.pattern}|--output[_-]dir|--config-name")
+SETTING = re.compile(r"\+*(verl_conf\.)?trainer\.\w+=")
+TRAINER_WORD = re.compile(rf"{SETTING.pattern}|--output[_-]dir|--config-name")
+INTERPRETER = re.compile(r"python[\d.]*|torchrun|deepspeed|accelerate")
 CLOSERS = {"", "done", "fi", "esac", "}", "exit", "wait"}
+DETACHERS = {"setsid", "!", "if", "while", "until"}
 FEEDERS = {"cat", "echo", "printf", "yes"}
 LOG_FILTERS = {"tee", "cat", "sed", "awk", "grep", "ts", "tail", "stdbuf"}
-CHORES = set(
+HELPERS = set(
     """. : [ [[ cd chmod chown cp curl date echo eval export false find for hostname kill ln logger ls mkdir module mv
     npu-smi nvidia-smi pip pip3 popd printf pushd pwd read rm rsync scp set sleep source sync tar test touch trap true
     ulimit umask unset which""".split()  # noqa: SIM905
 )
-CHORE_OPENING = re.compile(r"(conda|mamba|micromamba) (de)?activate\b|ray (start|status|stop)\b")
+HELPER_OPENING = re.compile(r"(conda|mamba|micromamba) (de)?activate\b|ray (start|status|stop)\b")
 
 
 class Rank(NamedTuple):
@@ -27,14 +29,21 @@ class Rank(NamedTuple):
 
     takes_arguments: bool
     works: bool  # it neither filters a log nor closes a block
-    is_no_chore: bool
+    is_program: bool
+    is_known: bool  # a recipe knows it
     has_settings: bool
 
 
 class Line:
-    def __init__(self, text: str, cwd: Path = Path(), environ: Mapping[str, str] | None = None) -> None:
-        self.text = text
-        self.statements = list(read_statements(text, cwd, dict(environ or {}))) or [Statement(cwd)]
+    def __init__(
+        self,
+        text: str,
+        cwd: Path = Path(),
+        environ: Mapping[str, str] | None = None,
+        is_known: Callable[[Sequence[str]], bool] = lambda words: False,
+    ) -> None:
+        self.text, self._is_known = text, is_known
+        self.statements = list(read_statements(text, cwd, environ or {})) or [Statement(cwd)]
         self._ranks = list(self._rank())
         best = max(self._ranks)
         self._places = [place for place, rank in enumerate(self._ranks) if rank == best]
@@ -49,10 +58,31 @@ class Line:
         return len(self._places) > 1 and not uses_arguments(self.text)
 
     @property
-    def may_not_be_verl(self) -> bool:
-        """Nothing tells its main statement from another program's as the one that runs verl."""
-        programs = sum(rank.works and rank.is_no_chore for rank in self._ranks)
-        return programs > 1 and not (uses_arguments(self.text) or any(map(VERL_WORD.match, self.main.words)))
+    def main_is_a_guess(self) -> bool:
+        """Nothing tells its main statement from another program's as the one that trains."""
+        rank = self._ranks[self._places[-1]]
+        is_told = uses_arguments(self.text) or rank.is_known or any(map(SETTING.match, self.main.words))
+        return len(self._programs) > 1 and not is_told
+
+    @property
+    def names_its_folder(self) -> bool:
+        """Whether a folder in the main statement is the trainer's: a program before the last may only prepare data."""
+        return not (self.main.is_open or (self.main_is_a_guess and self._places[-1] != self._programs[-1]))
+
+    @property
+    def is_direct(self) -> bool:
+        """It runs one Python program in the foreground, and ends with that program's status."""
+        main, *later = self.statements[self._places[-1] :]
+        is_python = INTERPRETER.fullmatch(main.program) or self._ranks[self._places[-1]].is_known
+        is_python = (
+            is_python and not any(word.endswith(".sh") for word in main.words) and main.words[0] not in DETACHERS
+        )
+        ends_with_it = all(one.before in (*PIPES, "&&") for one in later) and [main, *later][-1].after != "&"
+        return bool(is_python) and len(self._programs) == 1 and ends_with_it and None not in main.spans
+
+    @property
+    def _programs(self) -> list[int]:
+        return [place for place, rank in enumerate(self._ranks) if rank.works and rank.is_program]
 
     @property
     def drops_arguments(self) -> bool:
@@ -65,31 +95,19 @@ class Line:
         leading = takewhile(lambda pair: not pair[0].endswith(".sh"), pairs)
         return next((line for flag, line in leading if re.fullmatch(r"-[eilux]*c", flag)), None)
 
-    def argv(self, arguments: Sequence[str] = ()) -> tuple[str, ...]:
-        """With `arguments` after the main statement, or at the line's own "$@"."""
+    def argv(self, arguments: Sequence[str] = (), words: Mapping[int, str | None] | None = None) -> tuple[str, ...]:
+        """With `arguments` after the main statement or at the line's own "$@", and its `words` replaced or dropped."""
         text, end = self.text, self.main.end
         if arguments and not uses_arguments(text):
             text = f'{text[:end]} "$@"{text[end:]}'
+        for place, span in reversed([*enumerate(self.main.spans)]):
+            if span and words and place in words:
+                text = text[: span[0]] + ("" if (word := words[place]) is None else shlex.quote(word)) + text[span[1] :]
         earlier = self.statements[self._places[0] + 1 : self._places[-1]]
         readers = [*(one for one in earlier if one.program == "tee"), *self.statements[self._places[-1] + 1 :]]
         if any(statement.before in PIPES for statement in readers):
             text = f"set -o pipefail; {text}"  # or `| tee log` would report a crash as success
         return ("bash", "-c", text, "bash", *arguments) if arguments else ("bash", "-c", text)
-
-    def problems(self) -> Iterator[Problem]:
-        """Ways in which the line's status would not be the trainer's."""
-        main, *later = self.statements[self._places[-1] :]
-        ending = next((one.after for one in (main, *later) if one.after not in (*PIPES, "&&", "||")), "")
-        if ending == "&" and not any(one.program == "wait" for one in later):
-            yield Problem(f"train_cmd runs {main.program} in the background, so the job would end at once; drop the &")
-        elif later and not _is_chore(main) and not re.search(r"\bset -\w*e", self.text):
-            last = later[-1]
-            drops_status = last.program not in CLOSERS or last.words in (["wait"], ["exit", "0"])
-            if drops_status and last.before not in (*PIPES, "&&"):
-                problem = f"train_cmd ends with the status of `{last.program}`, so a crash would count as success"
-                yield Problem(f"{problem}; join its commands with &&", fatal=False)
-        if re.search(r"[^|]\|[^|]", self._inner_line or "") and "pipefail" not in str(self.main.words):
-            yield Problem("a pipe inside `bash -c` would hide a crash; begin it with set -o pipefail;", fatal=False)
 
     def _rank(self) -> Iterator[Rank]:
         is_fed = False
@@ -99,12 +117,13 @@ class Line:
             is_fed = program in FEEDERS and not is_filter
             works = not is_filter and program not in CLOSERS
             has_settings = any(map(TRAINER_WORD.match, statement.words))
-            yield Rank(statement.takes_arguments, works, not _is_chore(statement), has_settings)
+            is_known = self._is_known(statement.words)
+            yield Rank(statement.takes_arguments, works, not _is_helper(statement), is_known, has_settings)
 
 
 def bash(line: str, arguments: Sequence[str] = ()) -> tuple[str, ...]:
     return Line(line).argv(arguments)
 
 
-def _is_chore(statement: Statement) -> bool:
-    return statement.program in CHORES | LOG_FILTERS | FEEDERS or bool(CHORE_OPENING.match(" ".join(statement.words)))
+def _is_helper(statement: Statement) -> bool:
+    return statement.program in HELPERS | LOG_FILTERS | FEEDERS or bool(HELPER_OPENING.match(" ".join(statement.words)))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from launcher.recipes.shell_syntax import UNKNOWN
 from launcher.yaml_edit import Document, Keys, Resolver, UnresolvedError, dotted, leaves, lookup
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+ARGUMENT_END = re.compile(r"--[A-Za-z]|[\d&]?[<>]")
 MAX_PATH = 4096
 
 
@@ -22,7 +24,7 @@ class TrainConfig:
         self.file = file
         self.words = words
         self.cwd = cwd
-        self.environ = environ
+        self.environ = environ = {name: value for name, value in environ.items() if value != UNKNOWN}
         self.document = read_map(file) if file else None
         self.data: Any = {}
         self.inherited: dict[str, Document] = {}
@@ -50,18 +52,28 @@ class TrainConfig:
         return self.absolute(value) if isinstance(value, str) else None
 
     def absolute(self, text: str) -> Path | None:
-        path = os.path.abspath(self.cwd / os.path.expanduser(text.replace(UNKNOWN, "")))
-        is_path = text not in ("", "???") and "://" not in text and len(text) < MAX_PATH
-        return Path(path) if is_path and UNKNOWN not in text + path else None
+        path = self.cwd / os.path.expanduser(text.replace(UNKNOWN, ""))
+        if text in ("", "???") or "://" in text or len(text) >= MAX_PATH or UNKNOWN in f"{text}{path}":
+            return None
+        # After a link, `..` leads to the parent of its target.
+        return Path(os.path.realpath(path) if ".." in path.parts else os.path.abspath(path))
 
     def flag(self, *names: str) -> str | None:
-        """The value of the last `--name VALUE` or `--name=VALUE`."""
-        value = None
-        for word, following in zip(self.words, [*self.words[1:], None], strict=False):
-            name, equals, rest = word.partition("=")
-            if name in names:
-                value = rest if equals else following
-        return value
+        """The value of the last `--name VALUE` or `--name=VALUE`. It is empty for a flag that has none."""
+        if not (places := self.flag_places(*names)):
+            return None
+        first, *rest = (self.words[place] for place in places[-1])
+        return rest[0] if rest else first.partition("=")[2]
+
+    def flag_places(self, *names: str) -> list[range]:
+        """The words of each use. A dash and an underscore are alike."""
+        wanted, found = {name.replace("_", "-") for name in names}, []
+        for place, word in enumerate(self.words):
+            name, equals, _ = word.partition("=")
+            if name.replace("_", "-") in wanted:
+                following = (not ARGUMENT_END.match(after) for after in self.words[place + 1 :])
+                found.append(range(place, place + 1 + (0 if equals else len([*takewhile(bool, following)]))))
+        return found
 
     def is_written(self, keys: Keys) -> bool:
         """Whether the user gave this value in the file itself or on the command line."""
@@ -78,6 +90,14 @@ class TrainConfig:
         places = [keys for keys, value in leaves(self.data) if "/" in str(value)]
         found = [*map(self.absolute, texts), *(self.path(*keys) for keys in places if keys != but)]
         return [path for path in found if path]
+
+
+def command_place(words: Sequence[str], program: str, *subcommands: str) -> int | None:
+    """Where the arguments of `program`, a regular expression for a command, module or script, begin."""
+    for place, word in enumerate(words, 1):
+        if re.fullmatch(rf"(.*/)?({program})", word) and (not subcommands or [*words, ""][place] in subcommands):
+            return place + bool(subcommands)
+    return None
 
 
 def read_map(file: Path) -> Document:

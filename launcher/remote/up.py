@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from launcher import auth
-from launcher.checkpoints.intent import some_of
+from launcher.checkpoints.names import some_of
 from launcher.cluster import Node
 from launcher.cluster.network import name_nodes
 from launcher.errors import ConfigError, LaunchError

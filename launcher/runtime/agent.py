@@ -30,6 +30,9 @@ REQUESTS = [
     "stop_ray",
     "kill_ray_workers",
     "run",
+    "train",
+    "next_reading",
+    "next_observation",
     "await_ready",
     "signal_trainer",
     "quiet_for",
@@ -53,6 +56,8 @@ class Memory:
     launch: str | None = None
     attempts: int = 0
     step: int | None = None
+    observed: dict[str, Any] | None = None  # the trainer, where it was seen only once it ran
+    max_retries: int | None = None  # where that has changed the default
     master_machine: str | None = None  # set while a trainer may be running there
 
 
@@ -128,8 +133,9 @@ class Agent:
             logger.warning("the master, %s, is gone; ending this node's work", self.work.cluster.master)
             self.memory.phase = "connecting"
             await asyncio.gather(self.work.clear(), self.work.stop_ray())
-            if self.memory.attempts > self.work.job.max_retries:
-                why = f"no retries are left (max_retries={self.work.job.max_retries})"
+            retries = self.work.job.max_retries if self.memory.max_retries is None else self.memory.max_retries
+            if self.memory.attempts > retries:
+                why = f"no retries are left (max_retries={retries})"
                 raise LaunchError(f"the master, {self.work.cluster.master}, was lost, and {why}")
             self.work.preload()
         self._finish(Outcome(0, "the job has already finished under this LAUNCH_ID"))

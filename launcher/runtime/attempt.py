@@ -7,19 +7,17 @@ import secrets
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from launcher import plan
-from launcher.cluster import Cluster
 from launcher.cluster.network import name_nodes
 from launcher.devices import Devices
 from launcher.errors import ConfigError, LaunchError
-from launcher.events import EventLog
-from launcher.job import Job
 from launcher.log import logger
 from launcher.runtime import checks, policy
-from launcher.runtime.folder import CheckpointFolder
+from launcher.runtime.adoption import Adoption
+from launcher.runtime.context import Context
 from launcher.runtime.inquest import hold_inquest
 from launcher.runtime.link import LinkClosed
 from launcher.runtime.processes import describe_exit
@@ -30,22 +28,6 @@ from launcher.settings.values import show_duration
 
 T = TypeVar("T")
 PURGE_PATIENCE = 15.0
-
-
-@dataclass
-class Context:
-    """What attempts share."""
-
-    job: Job
-    cluster: Cluster
-    guarded: bool
-    folder: CheckpointFolder
-    events: EventLog
-    emit: Callable[[policy.Event], None]
-    tell: Callable[..., None]
-    warm_ray: list[Peer] = field(default_factory=list)  # the nodes of a Ray that is up and known to be empty
-    checked: bool = False
-    preprocessed: bool = False
 
 
 class Setback(Exception):
@@ -66,25 +48,35 @@ class Attempt:
         self._ray_peers = [peers[node.index] for node in self.cluster.train_nodes] if self.job.uses_ray else []
         self._ray_is_up = False
         self._trainers: list[Peer] = []
+        self._running: set[Peer] = set()
+        self._other_train_nodes = [peers[node.index] for node in self.cluster.train_nodes[1:]]
+        self._is_proven = True  # that every trainer's exit status was its own
+        self._is_signalled = False
         self._plan: plan.Plan
+        self._progress: Progress | None = None
+        self._adoption: Adoption | None = None
 
     async def start(self, attempts_so_far: int, master_machine: str) -> None:
         context, folder = self.context, self.context.folder
-        members = await self._check_nodes(await folder.claim())
+        await folder.change_job(self.job)
+        await folder.lock([peer.link for peer in self._other_train_nodes])
+        members = await self._check_nodes()
         if (recorded := await folder.open()) is None:
             return context.emit(policy.Ending("fatal", "the job has already finished under this LAUNCH_ID", 0))
         number = max(attempts_so_far, recorded)
         if number > self.job.max_retries:
             return context.emit(policy.Begun(number, None))
         resume = await folder.begin_attempt(number)
-        files = self.settings.run_dir / "attempts" / f"{zlib.crc32(folder.intent.launch_id.encode()):08x}-{number}"
+        files = self.settings.run_dir / "attempts" / f"{zlib.crc32(folder.flags.launch_id.encode()):08x}-{number}"
         self._plan = plan.plan_attempt(self.job, self.cluster, members, plan.Attempt(number, resume, files))
         self.number = number
         context.emit(policy.Begun(number, folder.step))
         context.events.add("attempt", number=number, step=folder.step, path=resume and str(resume.path))
+        if self.job.checkpoint_dir:
+            context.events.add("folder", checkpoint_dir=str(self.job.checkpoint_dir), mount=folder.mount)
         context.tell(
             f"attempt {number}: " + (f"resuming from step {resume.step} ({resume.path})" if resume else "starting"),
-            launch=folder.intent.launch_id,
+            launch=folder.flags.launch_id,
             attempts=number + 1,
             step=folder.step,
             master_machine=master_machine,
@@ -95,15 +87,20 @@ class Attempt:
         self._trainers = [peer for peer in self.peers if "train" in self._commands(peer)]
         context.events.add("running", number=number)
         # Sent before anything else can happen, so that a signal finds every trainer started.
-        exits = [self._run(peer, "train") for peer in self._trainers]
+        exits = [peer.link.call("train", command=asdict(self._commands(peer)["train"])) for peer in self._trainers]
+        progress = self._progress = Progress(context, self._plan.start)
+        self._adoption = Adoption(context, number, self._other_train_nodes, self.tasks)
+        self._running = {*self._trainers}
         for peer, exited in zip(self._trainers, exits, strict=True):
-            self.tasks.spawn(self._report_exit(peer, exited))
-        progress = Progress(context.job, folder, context.events, context.tell, files)
+            self.tasks.spawn(self._report_exit(peer, exited, progress))
+            self.tasks.spawn(progress.follow_steps(peer, len(self._trainers)))
+            self.tasks.spawn(self._adoption.follow(peer))
         self.tasks.spawn(progress.follow_checkpoints())
         self.tasks.spawn(self._end_on_hang(progress))
         context.emit(policy.Started(frozenset(peer.node.index for peer in self._trainers)))
 
     def signal_trainers(self) -> None:
+        self._is_signalled = True
         for peer in self._trainers:
             peer.link.notify("signal_trainer")
 
@@ -114,24 +111,35 @@ class Attempt:
         gently = finished or ending.kind in ("evicted", "interrupted")
         clearing = asyncio.gather(*(self._clear_node(peer, gently=gently) for peer in self.peers))
         if finished:
-            await folder.finish()
+            await folder.finish(complete=ending == policy.FINISHED)
         reports = {peer.node.index: report for peer, report in zip(self.peers, await clearing, strict=True) if report}
         if self.number is None:
             return ending.detail, ""
         if not last:
             intact = all(reports.get(peer.node.index, {}).get("ray_intact") for peer in self._ray_peers)
             await self._empty_ray(worth_trying=self._ray_is_up and intact)
-        if await folder.look():
-            context.events.add("checkpoint", number=self.number, step=folder.step, time=ended)
-        context.tell(step=folder.step)
         finding = hold_inquest(self.cluster, ending, reports, self.losses)
-        context.events.add("ended", number=self.number, kind=ending.kind, time=ended, **asdict(finding))
+        facts = {}
+        if (progress := self._progress) and self._adoption:
+            for report in reports.values():
+                await progress.take(report["reading"], is_last=True)
+            with contextlib.suppress(LinkClosed):
+                await self._adoption.look_at_candidates()
+                await progress.look(number=self.number, time=ended)
+                if progress.too_low:
+                    await folder.undo_attempt()
+                elif ending.kind in ("trainer", "hang"):
+                    error = finding.first_error or finding.detail
+                    await folder.note_failure(error, finding.signature, stepped=progress.has_stepped)
+            facts = progress.facts
+        context.tell(step=folder.step)
+        context.events.add("ended", number=self.number, kind=ending.kind, time=ended, **asdict(finding), **facts)
         return f"attempt {self.number} ended: {finding}", finding.signature
 
-    async def _check_nodes(self, claim: str | None) -> list[plan.Member]:
+    async def _check_nodes(self) -> list[plan.Member]:
         async def prepare(peer: Peer) -> Any:
             ips = None if peer.ips_sent == self.ips else self.ips
-            facts = await peer.link.call("prepare", ips=ips, claim=claim)
+            facts = await peer.link.call("prepare", ips=ips)
             peer.ips_sent = self.ips
             del waiting[peer]
             return facts
@@ -155,17 +163,16 @@ class Attempt:
         context.checked = True
         for warning in warnings:
             context.tell(warning, logging.WARNING)
-        others = [node.index for node in cluster.train_nodes[1:] if claim]
-        context.folder.other_disks = [
-            self.peers[index].link for index in others if not facts[index]["sees_checkpoints"]
-        ]
         return members
 
     async def _bring_up(self) -> None:
         for peer in self.peers:
             peer.working = True
         files = {str(path): text for path, text in self._plan.files.items()}
-        await self._call_all(self.peers, "begin", variables=dict(self._plan.variables), files=files)
+        links = {str(path): str(target) for path, target in self._plan.links.items()}
+        hooked = any(command.hooked for command in self._commands(self.master).values())
+        start = {"start": self._plan.start.to_json(), "is_observed": bool(self.job.observed), "hooked": hooked}
+        await self._call_all(self.peers, "begin", variables=self._plan.variables, files=files, links=links, **start)
         ray = self.tasks.spawn(self._within(lambda: "Ray's start", self._start_ray()))
         servers = self.tasks.spawn(self._within(lambda: "the inference servers' start", self._start_servers()))
         await ray
@@ -217,11 +224,28 @@ class Attempt:
     def _run(self, peer: Peer, name: str) -> Awaitable[int]:
         return peer.link.call("run", name=name, command=asdict(self._commands(peer)[name]))
 
-    async def _report_exit(self, peer: Peer, exited: Awaitable[int]) -> None:
-        status = await exited
-        self.context.emit(
-            policy.Exited(peer.node.index, status, f"on {peer.node}, the trainer {describe_exit(status)}")
-        )
+    async def _report_exit(self, peer: Peer, exited: Awaitable[Any], progress: Progress) -> None:
+        """Exit 0 is a finish only if the trainer had resumed, and either says so itself or reached its total."""
+        result, emit = await exited, self.context.emit
+        self._running.discard(peer)
+        self._is_proven &= result["proven"]
+        if not (result["status"] or self._is_signalled):
+            await progress.take(result["reading"])
+        if not (result["status"] or self._is_signalled or self._running) and self._adoption:
+            await self._adoption.look_at_candidates()
+            await progress.look()
+            if (short := progress.shortfall) and not self._is_signalled:
+                if not self._is_proven:
+                    return emit(policy.Ending("trainer", f"train_cmd exited 0, but its trainer stopped {short}"))
+                self.context.tell(f"the trainer exited 0 {short}, short of its total", logging.WARNING)
+                return emit(
+                    policy.Ending(
+                        "finished",
+                        f"the trainer stopped {short}, so the job is not finished; the next launch resumes it",
+                        0,
+                    )
+                )
+        emit(policy.Exited(peer.node.index, result["status"], f"on {peer.node}, {result['detail']}"))
 
     async def _end_on_hang(self, progress: Progress) -> None:
         if self.settings.hang_timeout:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 # An error with this much output after it, or this long before the end, was survived.
 MOST_LINES_AFTER = 200
 LONGEST_LEAD = 1800.0
+CLOSING_LINES = 25
 
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 PREFIX = re.compile(r"^(?:\((?:\S+ )?pid=\d+[^)]*\) ?|\[rank\d+\]: ?|\[default\d+\]:)+")
@@ -57,6 +58,11 @@ def sight(lines: Sequence[tuple[float, str]]) -> list[Sighting]:
             if not (is_error and "RayTaskError" in line) and not line.startswith("ray::"):
                 ip = ""
     return list(last.values())
+
+
+def ends_in_error(lines: Sequence[tuple[float, str]]) -> bool:
+    """Whether a traceback or the like is among the last lines, before what a script may print after its trainer."""
+    return bool(sight(lines[-CLOSING_LINES:]))
 
 
 def order(sightings: Iterable[Sighting]) -> list[Sighting]:

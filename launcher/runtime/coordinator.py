@@ -9,15 +9,17 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
-from launcher.checkpoints import Intent
+from launcher.checkpoints.options import ResumeOptions
 from launcher.cluster import Cluster
 from launcher.cluster.network import REMINDER_PAUSE, name_nodes
 from launcher.errors import LaunchError
 from launcher.events import EventLog
 from launcher.job import Job
 from launcher.log import logger
+from launcher.recipes.observed import Observation
 from launcher.runtime import policy
-from launcher.runtime.attempt import Attempt, Context, Setback
+from launcher.runtime.attempt import Attempt, Setback
+from launcher.runtime.context import Context
 from launcher.runtime.folder import CheckpointFolder
 from launcher.runtime.link import LinkClosed
 from launcher.runtime.roster import Peer, Roster
@@ -29,9 +31,11 @@ LINGER = 5.0
 
 
 class Coordinator:
-    def __init__(self, job: Job, cluster: Cluster, intent: Intent, token: str, fingerprint: dict[str, str]) -> None:
-        """An empty `intent.launch_id` is filled in from the workers' memory, or made up."""
-        self.job, self.settings, self.cluster = job, job.settings, cluster
+    def __init__(
+        self, job: Job, cluster: Cluster, flags: ResumeOptions, token: str, fingerprint: dict[str, str]
+    ) -> None:
+        """An empty `flags.launch_id` is filled in from the workers' memory, or made up."""
+        self.settings, self.cluster = job.settings, cluster
         self.state = policy.State()
         self.roster = Roster(
             job.settings,
@@ -42,8 +46,7 @@ class Coordinator:
             on_join=self._welcome,
             on_misfit=self._misfit,
         )
-        self._limits = policy.Limits(len(cluster.nodes), job.max_retries, job.settings.max_stalled_retries)
-        self._folder = CheckpointFolder(job, intent, on_taken=self._fatal)
+        self._folder = CheckpointFolder(job, flags, on_taken=self._fatal)
         self._events = EventLog(job.settings.run_dir, job.checkpoint_dir, len(cluster.nodes))
         self._context = Context(job, cluster, bool(token), self._folder, self._events, self.handle, self.tell)
         self._attempt: Attempt | None = None
@@ -55,6 +58,10 @@ class Coordinator:
         self._told: set[int] = set()
         self._over = asyncio.Event()
 
+    @property
+    def _limits(self) -> policy.Limits:
+        return policy.Limits(len(self.cluster.nodes), self._context.job.max_retries, self.settings.max_stalled_retries)
+
     async def run(self, *, already_finished: bool) -> None:
         self._phase_tasks.spawn(self._gather(0))
         if already_finished:
@@ -62,6 +69,8 @@ class Coordinator:
             self.handle(replace(policy.FINISHED, detail="the job has already finished under this LAUNCH_ID"))
         try:
             await self._over.wait()
+            if self.state.phase in (policy.Phase.DONE, policy.Phase.GATHERING):  # no trainer runs
+                await self._folder.close()
             deadline = time.monotonic() + LINGER
             while self._linger and len(self._told) < len(self.cluster.nodes) and time.monotonic() < deadline:
                 await asyncio.sleep(0.05)
@@ -108,7 +117,7 @@ class Coordinator:
             case policy.Begin():
                 self._phase_tasks.cancel()
                 self._folder.name_launch(secrets.token_hex(6))
-                self._events.open(self._folder.intent.launch_id)
+                self._events.open(self._folder.flags.launch_id)
                 peers = [self.roster.peers[node.index] for node in self.cluster.nodes]
                 self._attempt = Attempt(self._context, peers, self.roster.ips(), self._attempt_tasks)
                 self._attempt_tasks.spawn(self._attempt.start(self.state.attempts, self.roster.machine))
@@ -152,7 +161,7 @@ class Coordinator:
 
     async def _clear(self, ending: policy.Ending) -> None:
         assert self._attempt
-        last = ending.final or self.state.attempts > self.job.max_retries
+        last = ending.final or (self.state.attempts > self._limits.max_retries and ending.kind != "replanned")
         try:
             cause, signature = await asyncio.wait_for(self._attempt.clear(ending, last), self.settings.join_timeout)
         except asyncio.TimeoutError:
@@ -160,9 +169,11 @@ class Coordinator:
             raise LaunchError(f"{ending.detail}, and the clean-up on {stuck} did not end within join_timeout") from None
         self._causes = {ending: cause}
         self.tell(master_machine=None)
-        if not last:
+        if ending.kind == "replanned":
+            self.tell(ending.detail)
+        elif not ending.final and self.state.attempts <= self._limits.max_retries:
             self.tell(cause, logging.WARNING)
-        self.handle(policy.Cleared(signature, self._folder.step))
+        self.handle(policy.Cleared(signature, self._folder.step, self._folder.seen.saved))
 
     def _dismiss(self, nodes: frozenset[int]) -> None:
         if self.cluster.master_index in nodes:
@@ -181,7 +192,7 @@ class Coordinator:
         elif ending.kind == "interrupted":
             message += "; the job is stopped, unfinished"
         self._verdict = ending.status, message
-        self._events.open(self._folder.intent.launch_id or secrets.token_hex(6))
+        self._events.open(self._folder.flags.launch_id or secrets.token_hex(6))
         self._events.add("verdict", status=ending.status, message=message)
         for peer in list(self.roster.peers.values()):
             self._welcome(peer)
@@ -192,12 +203,14 @@ class Coordinator:
             self._told.add(peer.node.index)
             return self.roster.release(peer, *self._verdict)
         memory, flag = peer.hello["memory"], peer.hello.get("flag")
-        if flag not in (None, self._folder.intent.flag) and not (self._attempt or memory["launch"]):
+        if flag not in (None, self._folder.flags.flag) and not (self._attempt or memory["launch"]):
             return self._misfit(f"{peer.node} was started with {flag}, but the master was not; give it the same line")
         self._folder.name_launch(memory["launch"])
-        ours = memory["launch"] == self._folder.intent.launch_id
+        ours = memory["launch"] == self._folder.flags.launch_id
         if ours:
             self._folder.remember(memory["step"])
+            if memory.get("observed") and not self._attempt:
+                self._context.job = replace(self._context.job, observed=Observation.from_json(memory["observed"]))
         peer.link.notify("news", phase=self.state.phase.value)
         if self._attempt:
             self.tell(f"{peer.node} has joined from {peer.ip}")

@@ -2,38 +2,56 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
-from launcher.checkpoints import Claim, Intent, JobStore, Resume
-from launcher.errors import ConfigError
+from launcher.checkpoints import mounts
+from launcher.checkpoints.decide import Resume
+from launcher.checkpoints.lock import Lock
+from launcher.checkpoints.options import ResumeOptions
+from launcher.checkpoints.store import JobStore, Seen
+from launcher.diagnosis.steps import Reading
+from launcher.errors import ConfigError, LaunchError
 from launcher.job import Job
+from launcher.log import logger
+from launcher.report import last_use
 from launcher.runtime import terms
 from launcher.runtime.link import Link, LinkClosed
 from launcher.runtime.tasks import in_thread
 
+T = TypeVar("T")
+RELEASE_TIMEOUT = 5.0
+
 
 class CheckpointFolder:
-    """For a job with no known folder, every method does nothing."""
+    """While the job's folder is unknown, every method does nothing."""
 
-    def __init__(self, job: Job, intent: Intent, on_taken: Callable[[str], None]) -> None:
-        self.intent = intent
+    def __init__(self, job: Job, flags: ResumeOptions, on_taken: Callable[[str], None]) -> None:
+        self.flags = flags
         self.step: int | None = None  # the newest complete one that we know of
-        self.other_disks: Sequence[Link] = ()  # train nodes that do not see the master's folder
+        self.seen = Seen(None)
+        self.mount: str | None = None
         self._job, self._on_taken = job, on_taken
         self._loop = asyncio.get_running_loop()
-        self._store = job.checkpoint_dir and JobStore(job.checkpoint_dir, self._ask_peers)
-        self._claim = job.checkpoint_dir and Claim(job.checkpoint_dir, terms.fence(job.settings))
-        self._claiming: asyncio.Task[None] | None = None
+        self._store: JobStore | None = None
+        self._lock: Lock | None = None
+        self._locking: asyncio.Task[None] | None = None
         self._renewing: asyncio.Task[None] | None = None
+        self._other_disks: Sequence[Link] = ()  # train nodes that do not see the master's folder
         self._continuing = False
         self._recorded_attempts: int | None = None
 
+    @property
+    def total(self) -> int | None:
+        return self._store.record.total if self._store else None
+
     def name_launch(self, launch_id: str | None) -> None:
         """The first name stands."""
-        if launch_id and not self.intent.launch_id:
-            self.intent = replace(self.intent, launch_id=launch_id)
+        if launch_id and not self.flags.launch_id:
+            self.flags = replace(self.flags, launch_id=launch_id)
 
     def remember(self, step: int | None) -> None:
         """Take in what a worker of this launch knows."""
@@ -41,66 +59,155 @@ class CheckpointFolder:
         if step is not None and self._recorded_attempts is None:
             self.step = max(step, self.step or 0)
 
-    async def claim(self) -> str | None:
-        """Returns a mark by which other nodes can tell whether they see the same folder."""
-        if not self._claim:
-            return None
-        self._claiming = self._claiming or asyncio.create_task(self._acquire(self._claim))
-        await asyncio.shield(self._claiming)
-        await in_thread(self._claim.renew)  # the trainer may have emptied the folder
-        return self._claim.owner
+    async def change_job(self, job: Job) -> None:
+        """Once its trainer has been observed."""
+        if self._store and job.checkpoint_dir == self._job.checkpoint_dir:
+            await in_thread(self._store.learn, job.resume_options(self.flags))
+        elif self._store:
+            await self.release()
+            self._store = self._lock = self._locking = self._recorded_attempts = self.step = None
+        self._job = job
 
-    async def open(self) -> int | None:
-        """The attempts that earlier masters of this launch began, or None if it has finished."""
-        if self._recorded_attempts is None:
-            self._recorded_attempts = await in_thread(self._store.open, self.intent) if self._store else 0
-        return self._recorded_attempts
+    async def lock(self, train_nodes: Sequence[Link]) -> None:
+        """Take the folder, and learn which of the other train nodes have a disk of their own there."""
+        if not (path := self._job.checkpoint_dir):
+            return
+        self._store = self._store or JobStore(path, self._ask_peers)
+        lock = self._lock = self._lock or Lock(path, terms.fence(self._job.settings))
+        self._locking = self._locking or asyncio.create_task(self._acquire(lock, path))
+        await asyncio.shield(self._locking)
+        await in_thread(lambda: lock.move(out=False))
+        await in_thread(lock.renew)  # the trainer may have emptied the folder
+        request = {"action": "lock_owner", "folder": str(path)}
+        answers = await asyncio.gather(*(link.call("on_disk", request=request) for link in train_nodes))
+        self._other_disks = [
+            link for link, answer in zip(train_nodes, answers, strict=True) if answer["owner"] != lock.owner
+        ]
+
+    async def open(self, *, is_ours: bool = False) -> int | None:
+        """The attempts that earlier masters of this launch began, or None if it has finished.
+
+        `is_ours` says that the running trainer made all the saves there.
+        """
+        if (store := self._store) and self._recorded_attempts is None:
+            options = self._job.resume_options(self.flags)
+            self._recorded_attempts = await in_thread(lambda: store.open(options, is_ours=is_ours))
+        return self._recorded_attempts if self._store else 0
+
+    async def would_change(self) -> bool:
+        """Whether the running attempt, had we known all this before it, would have begun otherwise."""
+        assert self._store
+        return await in_thread(self._store.would_change)
 
     async def begin_attempt(self, number: int) -> Resume | None:
-        resume = await in_thread(self._store.begin_attempt, number, self.step) if self._store else None
+        resume = await self._use(lambda store: store.begin_attempt(number, self.step))
         self.step = resume.step if resume else None
+        self.seen = Seen(self.step)
         return resume
+
+    async def adopt_attempt(self, number: int) -> None:
+        await self._use(lambda store: store.adopt_attempt(number))
 
     async def look(self) -> bool:
         """Whether another step has become the newest."""
         before = self.step
-        if self._store:
-            with contextlib.suppress(LinkClosed):
-                self.step = await in_thread(self._store.newest_step)
+        with contextlib.suppress(LinkClosed):
+            if seen := await self._use(JobStore.look):
+                self.seen, self.step = seen, seen.step
         return self.step != before
 
-    async def finish(self) -> None:
+    def note(self, reading: Reading) -> None:
         if self._store:
-            with contextlib.suppress(LinkClosed):
-                await in_thread(self._store.finish)
+            record = self._store.record
+            record.total = reading.total if reading.exact else record.total
+            record.epoch_steps = reading.epoch_steps or record.epoch_steps
+
+    async def note_resumed(self) -> None:
+        await self._use(JobStore.note_resumed)
+
+    async def note_failure(self, error: str, signature: str, *, stepped: bool) -> None:
+        with contextlib.suppress(LinkClosed, LaunchError):
+            await self._use(lambda store: store.note_failure(error, signature, stepped=stepped))
+
+    async def undo_attempt(self) -> None:
+        await self._use(JobStore.undo_attempt)
+        await self.look()
+
+    async def finish(self, *, complete: bool) -> None:
+        with contextlib.suppress(LinkClosed):
+            await self._use(lambda store: store.finish(complete=complete))
+
+    async def close(self) -> None:
+        with contextlib.suppress(LinkClosed, asyncio.TimeoutError):
+            await asyncio.wait_for(self._use(JobStore.close), RELEASE_TIMEOUT)
 
     async def release(self) -> None:
         if self._renewing:
             self._renewing.cancel()
-        if self._claim:
+        if self._lock:
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(in_thread(self._claim.release), 5)
+                await asyncio.wait_for(in_thread(self._lock.release), RELEASE_TIMEOUT)
 
-    async def _acquire(self, claim: Claim) -> None:
+    async def _use(self, action: Callable[[JobStore], T]) -> T | None:
+        """The lock goes wherever the launcher's other files do."""
+        store, lock = self._store, self._lock
+
+        def use() -> T:
+            assert store and lock
+            result = action(store)
+            lock.move(out=store.is_outside)
+            return result
+
+        return await in_thread(use) if store and self._recorded_attempts is not None else None
+
+    async def _acquire(self, lock: Lock, path: Path) -> None:
         deadline = self._loop.time() + self._job.settings.join_timeout
+        await self._wait_for_disk(path, deadline)
         while True:
             try:
-                await in_thread(claim.acquire)
+                await in_thread(lock.acquire)
                 break
             except ConfigError:
                 # The holder may be this launch's last master, cut off and yet to give up.
                 if not self._continuing or self._loop.time() > deadline:
                     raise
                 await asyncio.sleep(1)
-        self._renewing = asyncio.create_task(self._renew(claim))
+        self.mount = await in_thread(mounts.mount_point, path)
+        self._renewing = asyncio.create_task(self._renew(lock))
 
-    async def _renew(self, claim: Claim) -> None:
-        while await in_thread(claim.renew):
+    async def _wait_for_disk(self, path: Path, deadline: float) -> None:
+        """Before anything is written, since a disk that is not mounted looks like a new folder."""
+        options, told = self._job.resume_options(self.flags), False
+        if not await in_thread(mounts.is_bare, path, options.search):
+            return
+        if (
+            options.fresh
+            or self.step is not None
+            or not (use := await in_thread(last_use, self._job.settings.run_dir, os.fspath(path)))
+        ):
+            return
+        while await in_thread(mounts.is_unmounted, path, use.mount) and self._loop.time() < deadline:
+            if not told:
+                logger.warning(
+                    "%s is not mounted, and holds checkpoint %d of %s; waiting for it", use.mount, use.step, path
+                )
+            told = True
+            await asyncio.sleep(0.5)
+        is_same_disk = use.mount and not await in_thread(mounts.is_unmounted, path, use.mount)
+        is_meant = options.flag or (use.finished and not told) or (options.start_over and is_same_disk)
+        if not is_meant and await in_thread(mounts.is_bare, path, options.search):
+            raise LaunchError(
+                f"checkpoint {use.step} was saved earlier, but is missing from {path}. Stopping, so that no training is"
+                " lost: mount its disk or restore the folder, or start a new job with --fresh"
+            )
+
+    async def _renew(self, lock: Lock) -> None:
+        while await in_thread(lock.renew):
             await asyncio.sleep(terms.heartbeat(self._job.settings))
         self._on_taken(f"another job has taken over the checkpoint folder {self._job.checkpoint_dir}")
 
     def _ask_peers(self, request: dict[str, Any]) -> list[Any]:
         async def ask() -> list[Any]:
-            return await asyncio.gather(*(link.call("on_disk", request=request) for link in self.other_disks))
+            return await asyncio.gather(*(link.call("on_disk", request=request) for link in self._other_disks))
 
-        return asyncio.run_coroutine_threadsafe(ask(), self._loop).result() if self.other_disks else []
+        return asyncio.run_coroutine_threadsafe(ask(), self._loop).result() if self._other_disks else []

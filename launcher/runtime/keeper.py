@@ -63,6 +63,8 @@ def _keep(control: socket.socket, argv: list[str], env: dict[str, str], cwd: str
                 while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                     if ended[0] == child.pid:
                         _report(control, status=shell_status(ended[1]))
+                    else:
+                        _report(control, orphan=[ended[0], shell_status(ended[1])])
 
 
 def _report(control: socket.socket, **news: object) -> None:

@@ -12,7 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from launcher import auth
-from launcher.checkpoints import Intent, already_finished
+from launcher.checkpoints.options import ResumeOptions
+from launcher.checkpoints.store import already_finished
 from launcher.cluster import Cluster, find_cluster, network
 from launcher.errors import ConfigError, LaunchError
 from launcher.job import NOTHING_TO_RUN, Job, load_job
@@ -32,7 +33,7 @@ OPEN_FILES = 65536
 TERMINATION_LOG = Path("/dev/termination-log")
 
 
-def launch(settings: Settings, environ: Mapping[str, str], trainer_args: Sequence[str], flags: Intent) -> int:
+def launch(settings: Settings, environ: Mapping[str, str], trainer_args: Sequence[str], flags: ResumeOptions) -> int:
     """`flags` carries --fresh, --resume and --resume-from."""
     try:
         outcome = _launch(settings, with_env_scripts(settings, _with_our_python(environ)), trainer_args, flags)
@@ -45,12 +46,16 @@ def launch(settings: Settings, environ: Mapping[str, str], trainer_args: Sequenc
     return outcome.status
 
 
-def _launch(settings: Settings, environ: dict[str, str], trainer_args: Sequence[str], flags: Intent) -> Outcome:
+def _launch(settings: Settings, environ: dict[str, str], trainer_args: Sequence[str], flags: ResumeOptions) -> Outcome:
     cluster = find_cluster(settings, environ)
     job = load_job(settings, trainer_args, environ)
     if not job.has_work:
         raise ConfigError(NOTHING_TO_RUN)
-    intent = _intent(job, flags, environ)
+    if not job.checkpoint_dir and (flags.resume or flags.resume_from is not None):
+        raise ConfigError(
+            "there is nothing to resume from, since the checkpoint folder is not known; set checkpoint_dir"
+        )
+    flags = replace(flags, launch_id=terms.given_launch_id(environ) or "")
     if cluster.this_index is None:
         # The coordinator learns the addresses as nodes join, so only finding this node waits for DNS.
         found = network.settle(cluster, environ, settings.join_timeout, everyone=False)
@@ -66,28 +71,10 @@ def _launch(settings: Settings, environ: dict[str, str], trainer_args: Sequence[
             work = Work(
                 job, cluster, environ, Processes(settings.root, node_log, settings.node_timeout, own_seat.fileno())
             )
-            return asyncio.run(_run_node(work, intent, fingerprint, own_seat))
+            return asyncio.run(_run_node(work, flags, fingerprint, own_seat))
 
 
-def _intent(job: Job, flags: Intent, environ: Mapping[str, str]) -> Intent:
-    if not job.checkpoint_dir and (flags.flag or flags.resume or job.settings.clean_old_ckpt):
-        unknown = "the checkpoint folder is not known; set checkpoint_dir"
-        if flags.resume or flags.resume_from is not None:
-            raise ConfigError(f"there is nothing to resume from, since {unknown}")
-        logger.warning("no earlier checkpoint is cleared away, since %s", unknown)
-    if "/" in (wanted := flags.resume_from or "").rstrip("/") and (job.settings.root / wanted).parent.is_dir():
-        flags = replace(flags, resume_from=str(job.settings.root / wanted))
-    return replace(
-        flags,
-        launch_id=terms.given_launch_id(environ) or "",
-        description=job.description,
-        start_over=job.start_over,
-        clean=job.settings.clean_old_ckpt,
-        spared=job.spared,
-    )
-
-
-async def _run_node(work: Work, intent: Intent, fingerprint: dict[str, str], own_seat: socket.socket) -> Outcome:
+async def _run_node(work: Work, flags: ResumeOptions, fingerprint: dict[str, str], own_seat: socket.socket) -> Outcome:
     job, cluster, settings = work.job, work.cluster, work.settings
     coordinating = None
     if cluster.this is cluster.master:
@@ -95,9 +82,9 @@ async def _run_node(work: Work, intent: Intent, fingerprint: dict[str, str], own
         work.accept(token)
         from launcher.runtime.coordinator import Coordinator
 
-        coordinator = Coordinator(job, cluster, intent, token.value, fingerprint)
+        coordinator = Coordinator(job, cluster, flags, token.value, fingerprint)
         await coordinator.roster.listen()
-        coordinating = asyncio.create_task(coordinator.run(already_finished=_finished(job, intent)))
+        coordinating = asyncio.create_task(coordinator.run(already_finished=_finished(job, flags)))
 
         async def connect() -> tuple[Link, auth.Token] | None:
             return await coordinator.roster.local_link(), token
@@ -108,9 +95,9 @@ async def _run_node(work: Work, intent: Intent, fingerprint: dict[str, str], own
             work.preload()
 
         async def connect() -> tuple[Link, auth.Token] | None:
-            return await dialler.connect(pointless=lambda: _finished(job, intent))
+            return await dialler.connect(pointless=lambda: _finished(job, flags))
 
-    agent = Agent(work, fingerprint, connect, intent.flag)
+    agent = Agent(work, fingerprint, connect, flags.flag)
     for number in stop_signals():
         asyncio.get_running_loop().add_signal_handler(number, agent.on_signal, number)
     server = await seat.answer(own_seat, agent.status, lambda: agent.on_signal(signal.SIGINT))
@@ -123,8 +110,8 @@ async def _run_node(work: Work, intent: Intent, fingerprint: dict[str, str], own
         server.close()
 
 
-def _finished(job: Job, intent: Intent) -> bool:
-    return bool(intent.launch_id and job.checkpoint_dir and already_finished(job.checkpoint_dir, intent.launch_id))
+def _finished(job: Job, flags: ResumeOptions) -> bool:
+    return bool(flags.launch_id and job.checkpoint_dir and already_finished(job.checkpoint_dir, flags.launch_id))
 
 
 def _require_own_address(cluster: Cluster) -> None:

@@ -70,7 +70,7 @@ class Stream:
 
     def __init__(self, pipe: int, node_log: NodeLog, console: int | None) -> None:
         self.last_new_line = time.monotonic()
-        self._tail: deque[tuple[float, bytes]] = deque()
+        self._tail: deque[tuple[float, bytes, int]] = deque()  # each chunk with the stream's length after it
         self._seen: dict[int, None] = {}
         self._unfinished = b""
         with contextlib.suppress(OSError):
@@ -83,18 +83,28 @@ class Stream:
         now = time.monotonic()
         lines: list[tuple[float, str]] = []
         unfinished = b""
-        for when, chunk in [*self._tail.copy(), (now, b"\n")]:
+        for when, chunk, _ in [*self._tail.copy(), (now, b"\n", 0)]:
             *whole, unfinished = (unfinished + chunk).split(b"\n")
             lines += ((now - when, line.decode(errors="replace")) for line in whole)
         return lines
 
+    def since(self, offset: int) -> tuple[list[tuple[float, bytes]], bool, int]:
+        """What is still held of the output after `offset`, whether that is all of it, and the next offset."""
+        new = [entry for entry in self._tail.copy() if entry[2] > offset]
+        # Only the end of a large chunk is held, so nothing joins on to it.
+        gaps = [place for place in range(1, len(new)) if new[place][2] - len(new[place][1]) != new[place - 1][2]]
+        new = new[gaps[-1] :] if gaps else new
+        is_whole = not new or new[0][2] - len(new[0][1]) == offset
+        return [(when, chunk) for when, chunk, _ in new], is_whole, new[-1][2] if new else offset
+
     def _pump(self, pipe: int, node_log: NodeLog, console: int | None) -> None:
-        held = 0
+        held = length = 0
         while chunk := os.read(pipe, CHUNK):
             if node_log.secret:
                 chunk = chunk.replace(node_log.secret, b"<token>")
             now = time.monotonic()
-            self._tail.append((now, chunk[-TAIL_BYTES:]))
+            length += len(chunk)
+            self._tail.append((now, chunk[-TAIL_BYTES:], length))
             held += len(self._tail[-1][1])
             while held - len(self._tail[0][1]) >= TAIL_BYTES or len(self._tail) > 2000:
                 held -= len(self._tail.popleft()[1])

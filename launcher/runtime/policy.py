@@ -42,7 +42,7 @@ class Limits:
 class Ending:
     """Why an attempt ends, and the job's exit status should it be the last."""
 
-    kind: Literal["finished", "trainer", "hang", "service", "lost", "evicted", "interrupted", "fatal"]
+    kind: Literal["finished", "trainer", "hang", "service", "lost", "evicted", "interrupted", "fatal", "replanned"]
     detail: str
     status: int = 1
     node: int | None = None
@@ -121,6 +121,7 @@ class GraceOver:
 class Cleared:
     signature: str  # the same for failures that are alike
     step: int | None
+    saved: bool = False  # for a save whose step is not known
 
 
 Event = Joined | Lost | Fence | Rested | Begun | Started | Exited | Ending | GraceOver | Cleared
@@ -238,10 +239,12 @@ def _after_attempt(limits: Limits, state: State, cleared: Cleared) -> Decision:
     if ending.final:
         return _conclude(state, ending)
     backoff = 0.0
-    if state.counted:
+    if ending.kind == "replanned":  # nothing failed: the trainer showed us how it had to be started
+        state = replace(state, attempts=state.attempts - state.counted)
+    elif state.counted:
         if state.attempts > limits.max_retries:
             return _conclude(state, ending, _used_up(limits))
-        if cleared.step is not None and (state.step is None or cleared.step > state.step):
+        if cleared.saved or (cleared.step is not None and (state.step is None or cleared.step > state.step)):
             state = replace(state, streak=0, stalled=0, signature="")
         if ending.kind != "evicted":
             stalled = state.stalled + 1 if state.streak and cleared.signature == state.signature else 0

@@ -17,6 +17,8 @@ from launcher.runtime.stopping import stop_gently
 from launcher.runtime.tasks import in_thread
 from launcher.runtime.tree import descendants, kill_all, own_program
 
+MOST_ORPHANS = 1000
+
 
 class Processes:
     """All that this node has started."""
@@ -57,6 +59,7 @@ class Service:
         self.pid: int | None = None
         self.status: int | None = None
         self.killed: list[int] = []
+        self.orphans: dict[int, int] = {}  # the statuses of processes that outlived their parents
         self.signalled = self.kept_no_more = False
         self._processes = processes
         self._started, self._exited = asyncio.Event(), asyncio.Event()
@@ -123,6 +126,9 @@ class Service:
                     self.pid = news.get("pid", self.pid)
                     self.status = news.get("status", self.status)
                     self.killed = news.get("killed", [])
+                    self.orphans.update([news["orphan"]] if "orphan" in news else [])
+                    while len(self.orphans) > MOST_ORPHANS:
+                        del self.orphans[next(iter(self.orphans))]
                     self._started.set()
                     if self.status is not None:
                         self._exited.set()

@@ -1,49 +1,134 @@
-"""Watching a running attempt for checkpoints and for a hang. Each attempt has a new watch."""
+"""Following a running attempt: its steps and checkpoints, whether it resumed, and whether it hangs."""
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from launcher.events import EventLog
-from launcher.job import Job
-from launcher.runtime.folder import CheckpointFolder
+from launcher.diagnosis import finish
+from launcher.diagnosis.steps import Reading
+from launcher.recipes.model import Start
+from launcher.runtime import policy
+from launcher.runtime.context import Context
 from launcher.runtime.roster import Peer
 from launcher.runtime.tasks import in_thread
 from launcher.settings.values import show_duration
 
-LOOK_PAUSE = 5.0
+FIRST_LOOK_PAUSE, LOOK_PAUSE = 0.1, 5.0
+READINGS_A_SECOND = 100  # from all nodes together
+STEP_EVENT_PAUSE = 60.0
 STACKS_PATIENCE = 60.0
 
 
 class Progress:
-    def __init__(
-        self, job: Job, folder: CheckpointFolder, events: EventLog, tell: Callable[..., None], files: Path
-    ) -> None:
-        self._timeout = job.settings.hang_timeout
-        self._folder, self._events, self._tell, self._files = folder, events, tell, files
-        self._latest = time.monotonic()
+    def __init__(self, context: Context, start: Start) -> None:
+        self.reading = Reading()
+        self.resumed = False  # as was seen
+        self.too_low: str | None = None  # what showed that the trainer began below its checkpoint
+        self._context, self._folder, self._start = context, context.folder, start
+        self._told = context.folder.step
+        self._timeout = context.job.settings.hang_timeout
+        self._latest, self._logged = time.monotonic(), float("-inf")
+
+    @property
+    def has_stepped(self) -> bool:
+        step = self.reading.step
+        return self.reading.loss is not None or (self.reading.exact and step is not None and step > (self._told or 0))
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """For the event log."""
+        resume = "started_lower" if self.too_low else "confirmed" if self.resumed else "unconfirmed"
+        steps = {"first_step": self.reading.first, "last_step": self.reading.step, "total": self.reading.total}
+        return steps | {"resume": None if self._told is None else resume}
+
+    @property
+    def shortfall(self) -> str | None:
+        """For a trainer that has exited 0."""
+        reading = self.reading
+        total = reading.total if reading.exact else self._folder.total if reading.step in (None, self._told) else None
+        reached = max(reading.step or 0, self._folder.step or 0)
+        is_short = finish.is_short(
+            total, reached, reading.stride if reading.step != reading.first else reached - (self._told or 0) or 1
+        )
+        return f"at step {reached} of {total}" if is_short else None
+
+    async def follow_steps(self, peer: Peer, nodes: int) -> None:
+        reading, pause = asdict(Reading()), 0.0
+        while True:
+            await self.take(reading := await peer.link.call("next_reading", last=reading, pause=pause))
+            pause = nodes / READINGS_A_SECOND
+
+    async def take(self, fields: dict[str, Any], *, is_last: bool = False) -> None:
+        reading, old, told = Reading(**fields), self.reading, self._told
+        if (reading.exact, reading.step or 0) >= (old.exact, old.step or 0) or reading.first == old.first is not None:
+            self.reading = reading
+        self._folder.note(reading)
+        if reading.step is not None and time.monotonic() > self._logged + STEP_EVENT_PAUSE:
+            self._logged = time.monotonic()
+            self._context.events.add("progress", **self.facts)
+        resume = self._start.resume
+        if told is None or not resume or self.resumed or self.too_low:
+            return
+        if reading.first is not None and reading.first < told <= (reading.total or told):
+            self._stop_too_low(f"it printed step {reading.first}")
+        elif reading.exact and reading.step is not None and reading.step > told:
+            self._confirm(f"it has printed step {reading.step}")
+            await self._folder.note_resumed()
+        elif not is_last and self._context.job.misses_epoch(resume, reading.epoch_steps):
+            self._context.emit(
+                policy.Ending("replanned", f"checkpoint {told} ends an epoch, which needs another start")
+            )
 
     async def follow_checkpoints(self) -> None:
-        pause = 0.25
+        pause = FIRST_LOOK_PAUSE
         while True:
             await asyncio.sleep(pause)
-            pause = min(pause * 1.2, LOOK_PAUSE, self._timeout / 6 or LOOK_PAUSE)
-            if await self._folder.look():
-                self._latest = time.monotonic()
-                self._events.add("checkpoint", step=self._folder.step)
-                self._tell(step=self._folder.step)
+            began = time.monotonic()
+            await self.look()
+            # A trainer that began too low must be stopped in its first save, and a new folder needs its record soon.
+            is_urgent = not (self.resumed or self._folder.seen.saved)
+            longest = max(0.25, 50 * (time.monotonic() - began)) if is_urgent else LOOK_PAUSE
+            pause = min(pause * 1.2, longest, LOOK_PAUSE, self._timeout / 6 or LOOK_PAUSE)
+
+    async def look(self, **event: object) -> None:
+        if await self._folder.look():
+            self._latest = time.monotonic()
+            self._context.events.add("checkpoint", step=self._folder.step, **event)
+            self._context.tell(step=self._folder.step)
+        seen = self._folder.seen
+        if not (self.resumed or self.too_low):
+            if seen.lower:
+                self._stop_too_low(f"it saved {seen.lower}")
+            elif seen.resumed:
+                self._confirm(f"its first save is of step {seen.step}")
 
     async def wait_for_hang(self, trainers: Sequence[Peer], everyone: Sequence[Peer]) -> str:
         while True:
             await self._quiet_for(self._timeout / 3, trainers)
             since = self._latest
             stacks = await self._save_stacks(everyone, "warning")
-            self._tell(f"{self._silence(self._timeout / 3)}; {stacks}", logging.WARNING)
+            self._context.tell(f"{self._silence(self._timeout / 3)}; {stacks}", logging.WARNING)
             if await self._quiet_for(self._timeout, trainers, unless_after=since):
                 return f"the trainer hung: {self._silence(self._timeout)}; {await self._save_stacks(everyone, 'hang')}"
+
+    def _confirm(self, evidence: str) -> None:
+        self.resumed = True
+        self._context.tell(f"the trainer resumed from step {self._told}: {evidence}")
+        self._context.events.add("progress", **self.facts)
+
+    def _stop_too_low(self, evidence: str) -> None:
+        assert self._start.resume
+        self.too_low = (
+            f"the trainer did not resume: it was told to go on from step {self._told}, but {evidence}. It was stopped,"
+            f" and {self._start.resume.path} is kept. Make it load the checkpoint that RESUME_PATH names, and launch"
+            " again; or start a new job with --fresh"
+        )
+        self._context.emit(policy.Ending("fatal", self.too_low))
 
     async def _quiet_for(self, span: float, trainers: Sequence[Peer], unless_after: float | None = None) -> bool:
         while (left := self._latest + span - time.monotonic()) > 0:
@@ -59,10 +144,10 @@ class Progress:
         async def save(peer: Peer) -> None:
             with contextlib.suppress(OSError, asyncio.TimeoutError):
                 text = await asyncio.wait_for(peer.link.call("stacks"), STACKS_PATIENCE)
-                await in_thread(_write, self._files / f"stacks-{occasion}-node-{peer.node.index}.txt", text)
+                await in_thread(_write, self._start.scratch / f"stacks-{occasion}-node-{peer.node.index}.txt", text)
 
         await asyncio.gather(*map(save, peers))
-        return f"every node's stacks are in {self._files}"
+        return f"every node's stacks are in {self._start.scratch}"
 
     @staticmethod
     def _silence(span: float) -> str:

@@ -13,21 +13,25 @@ from pathlib import Path
 from typing import Any
 
 from launcher.auth import Token
-from launcher.checkpoints import Claim, serve
+from launcher.checkpoints.disk import serve
 from launcher.cluster import Cluster
+from launcher.cluster.model import endpoint
 from launcher.devices import Devices, detect
 from launcher.devices.links import read_links
 from launcher.errors import LaunchError
-from launcher.files import write_atomically
+from launcher.files import write_generated
 from launcher.job import Job
 from launcher.log import logger
 from launcher.node_variables import NodeVariables, node_variables
+from launcher.recipes.model import Start
 from launcher.runtime import causes, ports
 from launcher.runtime.processes import Processes, Service, describe_exit
-from launcher.runtime.ray import RayFailed, RayNode, flags, job_variables
+from launcher.runtime.programs import write_hook
+from launcher.runtime.ray import RayFailed, RayNode, flags, job_variables, submitted
 from launcher.runtime.stacks import dump_stacks
 from launcher.runtime.tasks import in_thread
-from launcher.runtime.tree import descendants
+from launcher.runtime.trainer import Trainer
+from launcher.runtime.tree import descendants, own_program
 
 SMALL_SHM = 1 << 30
 LAST_WORDS = 2.0
@@ -46,6 +50,8 @@ class Work:
         self._setup: Service | None = None
         self._variables = NodeVariables({}, {}, 0)
         self._attempt_variables: dict[str, str] = {}
+        self._trainer = Trainer(Start(None, None, Path()), "", is_dated=False)
+        self._hook = self.settings.run_dir / "hook"
         self._killed: set[int] = set()
 
     def accept(self, token: Token) -> None:
@@ -60,7 +66,7 @@ class Work:
         if self._hosts_ray and not self.ray and (self._setup or not self.settings.setup_cmd):
             self.ray = RayNode(self.processes, self.environ)
 
-    async def prepare(self, ips: list[str] | None, claim: str | None) -> dict[str, Any]:
+    async def prepare(self, ips: list[str] | None) -> dict[str, Any]:
         """Get ready for an attempt, and tell what is here."""
         if ips:
             self.cluster = self.cluster.with_ips(ips)
@@ -74,11 +80,23 @@ class Work:
             versions = await self.ray.ask("versions") if self.ray else {}
         except RayFailed as error:
             raise LaunchError(f"Ray cannot be imported: {error}") from None
-        return {"devices": self.devices.to_json(), "versions": versions} | await in_thread(self._look_around, claim)
+        return {"devices": self.devices.to_json(), "versions": versions} | await in_thread(self._look_around)
 
-    async def begin(self, variables: dict[str, str], files: dict[str, str]) -> None:
+    async def begin(
+        self,
+        variables: dict[str, str],
+        files: dict[str, str],
+        links: dict[str, str],
+        start: dict[str, Any],
+        is_observed: bool,
+        hooked: bool,
+    ) -> None:
         self._attempt_variables = variables
-        await in_thread(_write_files, files)
+        self._trainer = Trainer(Start.from_json(start), self.settings.step_pattern, is_dated=is_observed)
+        paths = {Path(name): text for name, text in files.items()}
+        await in_thread(write_generated, paths, {Path(name): Path(target) for name, target in links.items()})
+        if hooked:
+            await in_thread(write_hook, self._hook)
 
     async def start_ray(self, temp_dir: str) -> str | None:
         """Like each request to Ray, answers with what went wrong, if anything did."""
@@ -104,12 +122,30 @@ class Work:
         """Answers when the command exits."""
         for port in command["ports"]:
             ports.require_free(port, f"for `{name}`")
-        env = command["defaults"] | self._environment() | self._attempt_variables
-        if name in ("train", "preprocess") and self.job.uses_ray:
-            env |= job_variables(self._attempt_variables, env)
-        env = {key: value for key, value in (env | command["env"]).items() if key not in command["unset"]}
-        service = self.services[name] = Service(self.processes, command["argv"], env)
+        service = self.services[name] = Service(
+            self.processes, command["argv"], self._command_environment(name, command)
+        )
         return await service.wait()
+
+    async def train(self, command: dict[str, Any]) -> dict[str, Any]:
+        """Answers when the trainer has ended, which may be after its command has."""
+        trainer, env, began = self._trainer, self._command_environment("train", command), time.time()
+        observes = command["hooked"] or not self.job.recipe.name
+        self.services["train"] = trainer.start(
+            self.processes, command["argv"], env, hook=self._hook if command["hooked"] else None, observes=observes
+        )
+        result = await trainer.wait(wraps=command["wraps"])
+        if not (result["status"] or self.services["train"].signalled) and (
+            status := await self._follow_submitted(env, began)
+        ):
+            result |= {"status": status, "detail": f"the job that train_cmd submitted to Ray {describe_exit(status)}"}
+        return result | {"reading": trainer.reading()}
+
+    async def next_reading(self, last: dict[str, Any], pause: float) -> dict[str, Any]:
+        return await self._trainer.next_reading(last, pause)
+
+    async def next_observation(self) -> dict[str, Any]:
+        return await self._trainer.next_observation()
 
     async def await_ready(self, name: str, url: str | None, port: int) -> None:
         """Until the command answers `url` or, where we know none, listens on `port`."""
@@ -122,11 +158,13 @@ class Work:
         raise LaunchError(f"`{name}` was stopped before it was ready")
 
     async def signal_trainer(self) -> None:
-        if trainer := self.services.get("train"):
-            await trainer.ask_to_stop()
+        if "submitted" in self.services and self.ray:
+            await self.ray.signal_drivers()
+        elif "train" in self.services:
+            await self._trainer.ask_to_stop()
 
     async def quiet_for(self) -> float:
-        return time.monotonic() - max(stream.last_new_line for stream in self.services["train"].streams)
+        return time.monotonic() - max(stream.last_new_line for stream in self._trainer.streams)
 
     async def stacks(self) -> str:
         found = [process for service in self.services.values() for process in descendants(service.keeper.pid)]
@@ -143,9 +181,9 @@ class Work:
         await asyncio.gather(self.kill_ray_workers(), *(service.stop() for service in services.values()))
         await asyncio.gather(*(service.flush(LAST_WORDS) for service in services.values()))
         self.services = {}
+        self._trainer.close()
         if (trainer := services.get("train")) and trainer.killed and not (trainer.status or trainer.signalled):
-            left = len(trainer.killed)
-            logger.warning("killed %d process(es) that the trainer left; a script must `wait` for its trainer", left)
+            logger.warning("killed %d process(es) that the trainer left", len(trainer.killed))
         self._killed.update(pid for service in services.values() for pid in service.killed)
         streams = [stream.tail() for service in services.values() for stream in service.streams]
         streams += self.ray.fresh_logs() if self.ray else ()
@@ -153,6 +191,7 @@ class Work:
         return {
             "errors": [asdict(sighting) for lines in streams for sighting in causes.sight(lines)],
             "last_lines": {name: service.last_line() for name, service in services.items()},
+            "reading": self._trainer.reading(),
             "ray_death": await self.watch_ray() if ray_died else None,
             "ray_intact": bool(self.ray and self.ray.intact()),
         }
@@ -174,6 +213,32 @@ class Work:
 
     def _environment(self) -> dict[str, str]:
         return self.environ | self._variables.common | self._variables.recipe
+
+    def _command_environment(self, name: str, command: dict[str, Any]) -> dict[str, str]:
+        env = command["defaults"] | self._environment() | self._attempt_variables
+        if name in ("train", "preprocess") and self.job.uses_ray:
+            env |= job_variables(self._attempt_variables, env)
+        return {key: value for key, value in (env | command["env"]).items() if key not in command["unset"]}
+
+    async def _follow_submitted(self, env: Mapping[str, str], since: float) -> int:
+        if not (self.ray and self.ray.logs and self.settings.dashboard and self.cluster.this is self.cluster.master):
+            return 0
+        dashboard = "http://" + endpoint(
+            flags.dashboard_host(self.cluster, guarded=self._guarded), self.settings.dashboard_port
+        )
+        try:
+            if not submitted.needs_following(await in_thread(submitted.submitted_since, dashboard, env, since)):
+                return 0
+        except (OSError, ValueError) as error:
+            logger.warning("Ray does not tell whether a job was submitted to it and has finished: %s", error)
+            return int(await in_thread(any, self.ray.logs.glob("job-driver-*")))
+        logger.info("train_cmd has exited; following the job that it submitted to Ray")
+        argv = [*own_program(submitted.__name__), dashboard, str(since), str(self.ray.logs)]
+        self._trainer.services.append(follower := Service(self.processes, argv, env))
+        self.services["submitted"] = follower
+        status = await follower.wait()
+        await follower.flush(LAST_WORDS)
+        return status
 
     async def _wait_for_devices(self) -> None:
         """A node that has had its chips waits to have them all back, and rid of the last attempt's processes."""
@@ -210,14 +275,12 @@ class Work:
             await self._setup.flush(0.5)
             raise LaunchError(f"setup_cmd {describe_exit(status)}: {self._setup.last_line() or 'no output'}")
 
-    def _look_around(self, claim: str | None) -> dict[str, Any]:
+    def _look_around(self) -> dict[str, Any]:
         serves = "infer" in self.cluster.this.roles
-        folder = self.job.checkpoint_dir
         shm = shutil.disk_usage("/dev/shm").total if Path("/dev/shm").is_dir() else 0
         return {
             "links": read_links(self.devices, self.environ) if serves and self.job.needs_links else [],
             "missing": [str(path) for path in self.job.infer_paths if serves and not path.exists()],
-            "sees_checkpoints": bool(folder and claim and Claim.owner_of(folder) == claim),
             "small_shm": shm if shm < SMALL_SHM else None,
         }
 
@@ -228,16 +291,6 @@ async def _trouble(request: Any) -> str | None:
     except RayFailed as error:
         return str(error)
     return None
-
-
-def _write_files(files: Mapping[str, str]) -> None:
-    for name, text in files.items():
-        path = Path(name)
-        with contextlib.suppress(OSError):
-            if path.read_bytes() == text.encode():
-                continue  # a shared disk
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, text, mode=0o600)
 
 
 def _answers(url: str) -> bool:

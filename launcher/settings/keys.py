@@ -76,15 +76,28 @@ class Settings:
     checkpoint_dir: Path | None = key(
         None,
         values.path,
-        "where the trainer saves; it is patched into the YAML copy",
-        unset="the YAML's or the command's",
+        "where the trainer saves; a known trainer is told",
+        unset="the YAML's, the command's or the running trainer's",
+    )
+    checkpoint_pattern: str = key(
+        "",
+        values.save_pattern,
+        "a save's name, as in `snapshot.{step}.dir`; a folder or a file",
+        unset="the known names",
+    )
+    step_pattern: str = key(
+        "",
+        values.step_pattern,
+        "a regular expression for the trainer's output, with the groups `step` and, optionally, `total` and `loss`",
+        verbatim=True,
+        unset="the known trainers'",
     )
     clean_old_ckpt: bool = key("0", values.truth, "1 removes an earlier job's checkpoints when a new job starts")
     max_retries: int | None = key(
         None,
         values.whole_number,
         "restarts allowed, for the whole cluster",
-        unset="100, but 0 for a `train_cmd` with no known checkpoint folder",
+        unset="100, but 0 while the checkpoint folder is unknown",
     )
     max_stalled_retries: int = key(
         "5", values.whole_number, "restarts in a row that may fail the same way with no new checkpoint"

@@ -46,6 +46,26 @@ def path(text: str) -> Path:
     return Path(text)
 
 
+def save_pattern(text: str) -> str:
+    folder, _, name = text.rstrip("/").rpartition("/")
+    steps = len(re.findall(r"\{step(:[^{}]*)?\}", name))
+    is_one_file = re.fullmatch(r"[^{}*]+\.(pth?|ckpt|bin|safetensors|pkl|npz|json|msgpack|h5|keras|pdparams)", name)
+    if text and (not (steps == 1 or is_one_file) or "{" in folder or text.startswith("/") or ".." in folder.split("/")):
+        raise ValueError("a name inside checkpoint_dir with {step} in it once, or one file's name, such as last.pt")
+    return text.rstrip("/")
+
+
+def step_pattern(text: str) -> str:
+    """A comment after it is no part of it. Other languages write a group as (?<step>...)."""
+    text = re.sub(r"\(\?<(?=\w)", "(?P<", re.sub(r"\s+#\s.*", "", text))
+    try:
+        if not text or "step" in re.compile(text).groupindex:
+            return text
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"a regular expression ({error})") from None
+    raise ValueError(r"a regular expression with a group named step, as in: step (?P<step>\d+)")
+
+
 def one_of(*choices: str) -> Callable[[str], str]:
     def read(text: str) -> str:
         if text.lower() not in choices:

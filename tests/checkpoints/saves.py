@@ -2,9 +2,12 @@
 
 import io
 import json
+import os
 import zipfile
 
-from launcher.checkpoints import Intent, JobStore, serve
+from launcher.checkpoints.disk import serve
+from launcher.checkpoints.options import ResumeOptions
+from launcher.checkpoints.store import JobStore
 
 TRACKER = "latest_checkpointed_iteration.txt"
 
@@ -104,6 +107,12 @@ def tear(root, step, layout="fsdp"):
     write(root, {name: data[:-3]})
 
 
+def age(folder, seconds):
+    """As if all of it had been written that much earlier."""
+    for path in folder.rglob("*"):
+        os.utime(path, ns=(0, path.stat().st_mtime_ns - seconds * 10**9))
+
+
 def snapshot(root):
     return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
@@ -121,7 +130,7 @@ def launch(root, launch_id="first", *, peers=(), known=None, description=None, *
         return json.loads(json.dumps(answers))
 
     store = JobStore(root, ask_peers)
-    attempts = store.open(Intent(launch_id, description or {"command": "train"}, **flags))
+    attempts = store.open(ResumeOptions(launch_id, description or {"command": "train"}, **flags))
     return store, store.begin_attempt(attempts, known)
 
 
@@ -129,5 +138,5 @@ def train(root, *steps, finish=False, layout="fsdp", **options):
     """A whole launch that saves `steps`."""
     store, _ = launch(root, **options)
     save(root, *steps, layout=layout)
-    store.finish() if finish else store.newest_step()
+    store.finish() if finish else store.look()
     return store

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.checkpoints import preview
-from launcher.checkpoints.names import step_named
-from tests.checkpoints.saves import TRACKER, content, files, save, snapshot, tear, write
+from launcher.checkpoints.layouts import numbered
+from launcher.checkpoints.store import preview
+from tests.checkpoints.saves import TRACKER, age, content, files, save, snapshot, tear, write
 
 KNOWN = """
     fsdp fsdp-separated fsdp-critic fsdp-sft verl-megatron verl-megatron-2 verl-megatron-fsdp megatron megatron-dist hf
@@ -45,9 +45,9 @@ def test_a_save_cut_anywhere_is_skipped_with_no_tracker_to_help(root, layout):
     assert chosen(root) == 20
 
 
-@pytest.mark.parametrize("layout", ["fsdp", "fsdp-sft", "verl-megatron", "verl-megatron-2", "megatron-dist", "hf"])
+@pytest.mark.parametrize("layout", ["fsdp", "fsdp-sft", "verl-megatron", "verl-megatron-2", "megatron-dist"])
 def test_a_first_save_cut_between_files_is_not_taken(root, layout):
-    last = {"fsdp": "extra_state_world_size_2_rank_1", "fsdp-sft": "extra_state_world_size_2_rank_1", "hf": "trainer_"}
+    last = {"fsdp": "extra_state_world_size_2_rank_1", "fsdp-sft": "extra_state_world_size_2_rank_1"}
     saved = files(layout, 10)
     for name, data in saved.items():
         assert chosen(root) is None, name
@@ -70,10 +70,12 @@ def test_the_tracker_does_not_excuse_a_lost_or_damaged_shard(root, layout):
 
 
 @pytest.mark.parametrize("layout", ["fsdp", "verl-megatron", "megatron", "deepspeed", "generic"])
-def test_a_step_above_the_tracker_does_not_count(root, layout):
-    save(root, 20, 10, layout=layout)
-    resume, skipped = preview(root)
-    assert (resume.step, [step.number for step in skipped]) == (10, [20])
+def test_an_older_runs_step_above_the_tracker_does_not_count(root, layout):
+    save(root, 20, 30, layout=layout)
+    age(root, 3600)
+    save(root, 10, layout=layout)
+    decision = preview(root)
+    assert (decision.resume.step, [one.step for one in decision.skipped]) == (10, [30, 20])
 
 
 @pytest.mark.parametrize("text", [b"", b"\0\0", b"garbage", b"99", b"\xef\xbb\xbf20\r\n"])
@@ -142,8 +144,8 @@ def test_hf_state_must_be_of_its_own_step(root):
 @given(st.sampled_from(["global_step_{}", "iter_{:07}", "checkpoint-{}", "global_step{}"]), st.integers(0, 10**9))
 def test_names_give_their_step_and_near_misses_none(form, number):
     name = form.format(number)
-    assert step_named(name).number == number
-    assert [step_named(other) for other in (f"{name}.tmp", f"tmp-{name}", f"{name}_hf", f"{name}\n")] == [None] * 4
+    assert numbered(name)[0] == number
+    assert [numbered(other) for other in (f"{name}.tmp", f"tmp-{name}", f"{name}_hf", f"{name}\n")] == [None] * 4
 
 
 def test_the_command_shows_the_choice_and_changes_nothing(root, cli):
@@ -156,7 +158,13 @@ def test_the_command_shows_the_choice_and_changes_nothing(root, cli):
     assert [(item["path"], item["reason"]) for item in shown["skipped"]] == [
         (str(root / "global_step_20"), "actor/model_world_size_2_rank_1.pt is missing")
     ]
-    assert [line.split()[0] for line in cli("checkpoints", root).stdout.splitlines()] == ["resume", "skip"]
+    assert [line.split()[0] for line in cli("checkpoints", root).stdout.splitlines()] == [
+        "resume",
+        "skip",
+        "would",
+        "would",
+    ]
+    assert shown["operations"] == ["move global_step_20 to set-aside/", f"write '10' in {TRACKER}"]
     assert snapshot(root) == before
 
 

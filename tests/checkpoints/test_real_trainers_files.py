@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from launcher.checkpoints import Claim, preview
 from launcher.checkpoints.damage import fault_in
+from launcher.checkpoints.lock import Lock
+from launcher.checkpoints.store import preview
 from tests.checkpoints.saves import TRACKER, launch, save, tear, train
 
 torch = pytest.importorskip("torch")
@@ -67,10 +68,10 @@ def test_hf_trainer_saves_beside_our_files_and_finds_what_we_leave(root):
         Trainer(model, TrainingArguments(str(root), **options), train_dataset=data).train(resume)
         return model.lm_head.weight
 
-    Claim(root, 0).acquire()
+    Lock(root, 0).acquire()
     store, _ = launch(root)
     weights = run(None)
-    assert (store.newest_step(), preview(root).resume.layout) == (3, "hf-trainer")
+    assert (store.look().step, preview(root).resume.layout) == (3, "hf-trainer")
     for name in "model.safetensors", "optimizer.pt", "scheduler.pt", "rng_state.pth", "trainer_state.json":
         shutil.move(root / "checkpoint-3" / name, root.parent)
         assert preview(root).resume.step == 2, name

@@ -3,8 +3,9 @@ import shutil
 
 import pytest
 
-from launcher.checkpoints import Intent, JobStore, already_finished, preview
 from launcher.checkpoints.names import RECORD
+from launcher.checkpoints.options import ResumeOptions
+from launcher.checkpoints.store import JobStore, already_finished, preview
 from launcher.errors import ConfigError, LaunchError
 from tests.checkpoints.saves import TRACKER, files, launch, save, snapshot, tear, train, visible, write
 
@@ -92,10 +93,10 @@ def test_a_flag_acts_once_under_one_launch_id(root, flag, first):
 def test_attempts_and_the_finish_are_remembered_under_one_launch_id(root):
     store = train(root, 10)
     store.begin_attempt(1, 10)
-    assert [JobStore(root, lambda _: []).open(Intent(name)) for name in ("first", "second")] == [2, 0]
+    assert [JobStore(root, lambda _: []).open(ResumeOptions(name)) for name in ("first", "second")] == [2, 0]
     assert not already_finished(root, "first")
     store.finish()
-    assert JobStore(root, lambda _: []).open(Intent("first", fresh=True, **CLEAN)) is None
+    assert JobStore(root, lambda _: []).open(ResumeOptions("first", fresh=True, **CLEAN)) is None
     assert [already_finished(root, name) for name in ("first", "second")] == [True, False]
 
 
@@ -159,15 +160,15 @@ def test_a_bad_roll_back_is_refused_untouched(root, wanted, cause):
 
 def test_contrary_flags_are_refused():
     with pytest.raises(ConfigError, match="--fresh"):
-        Intent("first", fresh=True, resume=True)
+        ResumeOptions("first", fresh=True, resume=True)
 
 
 def test_a_step_that_the_yaml_loads_stays_and_counts_only_once_written_anew(root):
     train(root, 10, 20, finish=True)
     (root.parent / "model").symlink_to(root / "global_step_20/actor/huggingface")
-    store, resume = launch(root, "second", spared=(root.parent / "model",), **CLEAN)
+    store, resume = launch(root, "second", protected=(root.parent / "model",), **CLEAN)
     assert (resume, visible(root), preview(root).resume) == (None, ["global_step_20"], None)
-    assert store.newest_step() is store.begin_attempt(1, None) is None
+    assert store.look().step is store.begin_attempt(1, None) is None
     write(root, dict([*files("fsdp", 20).items()][:3]))
     assert store.begin_attempt(2, None) is None
     save(root, 20)
@@ -176,7 +177,7 @@ def test_a_step_that_the_yaml_loads_stays_and_counts_only_once_written_anew(root
 
 def test_initial_weights_in_the_folder_that_megatron_loads_survive_a_new_job(root):
     save(root, 1, layout="megatron")
-    store, resume = launch(root, spared=(root,), **CLEAN)
+    store, resume = launch(root, protected=(root,), **CLEAN)
     tear(root, 10, "megatron")
     (root / TRACKER).write_text("")
     assert resume is store.begin_attempt(1, None) is None
@@ -203,7 +204,7 @@ def test_a_damaged_record_never_lets_checkpoints_be_deleted(root, text):
 def test_format_1_opens_and_a_later_one_is_refused(root):
     record = {"format": 1, "launch_id": "first", "attempts": 4, "finished": False, "newest": 10, "added_later": 1}
     (root / RECORD).write_text(json.dumps(record))
-    assert JobStore(root, lambda _: []).open(Intent("first")) == 4
+    assert JobStore(root, lambda _: []).open(ResumeOptions("first")) == 4
     (root / RECORD).write_text(json.dumps({**record, "format": 2}))
     with pytest.raises(ConfigError, match="upgrade"):
         launch(root)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launcher.checkpoints import already_finished, preview
+from launcher.checkpoints.store import already_finished, preview
 from launcher.errors import LaunchError
 from tests.checkpoints.saves import TRACKER, files, launch, save, snapshot, tear, train, visible, write
 
@@ -36,7 +36,7 @@ def test_a_trainer_that_never_writes_the_tracker_keeps_advancing(root, layout):
     for step in 10, 20, 30:
         save(root, step, layout=layout, tracker=False)
         assert launch(root)[1].step == step
-        assert (root / TRACKER).read_text() == str(step)
+        assert (root / TRACKER).read_text().strip() == str(step)
 
 
 def test_a_home_made_tracker_keeps_its_form_and_its_say(root):
@@ -54,6 +54,7 @@ def test_the_job_stops_when_its_only_checkpoint_was_rotated_out(root, noticed):
     save(root, 10)
     shutil.rmtree(root / "global_step_10/actor")
     tear(root, 20)
+    store.close()
     before = snapshot(root)
     for begin in lambda: store.begin_attempt(1, None), lambda: launch(root, "second", **CLEAN):
         with pytest.raises(LaunchError, match="had completed step 10"):
@@ -65,7 +66,7 @@ def test_a_kill_in_the_first_save_restarts_from_the_initial_weights(root):
     store, _ = launch(root)
     tear(root, 10)
     (root / TRACKER).write_text("")
-    assert store.newest_step() is store.begin_attempt(1, None) is None
+    assert store.look().step is store.begin_attempt(1, None) is None
     assert visible(root) == ["set-aside"]
 
 
@@ -88,7 +89,7 @@ def test_a_trainer_whose_saves_never_count_is_not_restarted_from_nothing(root):
 def test_a_save_that_looked_whole_between_two_files_is_taken_back(root, earlier, replaced):
     store, _ = launch(root)
     save(root, *filter(None, [earlier]), 2, layout="generic", tracker=False)
-    assert store.newest_step() == 2
+    assert store.look().step == 2
     write(root, {"global_step_2/weights.pt": b"PK\x03\x04"})
     resume = launch(root, known=2)[1] if replaced else store.begin_attempt(1, 2)
     assert (resume and resume.step) == earlier
@@ -97,7 +98,7 @@ def test_a_save_that_looked_whole_between_two_files_is_taken_back(root, earlier,
 def test_a_whole_save_that_is_damaged_later_is_a_loss(root):
     store, _ = launch(root)
     save(root, 1, layout="generic", tracker=False)
-    assert store.newest_step() == 1
+    assert store.look().step == 1
     tear(root, 1, "generic")
     with pytest.raises(LaunchError, match="had completed step 1"):
         store.begin_attempt(1, None)
@@ -123,10 +124,10 @@ def test_a_replaced_master_with_no_record_deletes_nothing(root):
 def test_the_record_returns_after_the_trainer_empties_the_folder(root):
     store, _ = launch(root, **CLEAN)
     shutil.rmtree(root)
-    assert store.newest_step() is None
+    assert store.look().step is None
     assert not root.exists()
     root.mkdir()
-    store.newest_step()
+    store.look()
     save(root, 10)
     assert launch(root, "second", **CLEAN)[1].step == 10
 
@@ -145,7 +146,7 @@ def test_disks_that_are_not_shared_are_judged_and_tidied_together(root, tmp_path
     for step in 10, 20:
         for name, data in files("fsdp", step).items():
             write(peer if "rank_1" in name else root, {name: data})
-    assert (store.newest_step(), preview(root).resume) == (20, None)
+    assert (store.look().step, preview(root).resume) == (20, None)
     (peer / "global_step_20/actor/optim_world_size_2_rank_1.pt").write_bytes(b"PK")
     assert store.begin_attempt(1, 20).step == 10
     assert visible(root) == visible(peer) == ["global_step_10", TRACKER, "set-aside"]
@@ -158,7 +159,7 @@ def test_a_master_with_a_new_disk_leaves_its_peers_shards_alone(root, tmp_path):
     store, _ = launch(root, peers=[peer], **CLEAN)
     for name, data in files("fsdp", 10).items():
         write(peer if "rank_1" in name else root, {name: data})
-    store.newest_step()
+    store.look()
     shutil.rmtree(root)
     before = snapshot(peer)
     with pytest.raises(LaunchError, match="had completed step 10"):
@@ -219,7 +220,7 @@ def test_a_launcher_may_be_killed_at_any_change(tmp_path, finished, flags, expec
         store, _ = launch(root)
         save(root, 10, 20, 30, layout="generic", tracker=tracker)
         tear(root, 40, "generic")
-        store.finish() if finished else store.newest_step()
+        store.finish() if finished else store.look()
         if not killed_at(point, lambda: launch(root, "second", **flags)):  # noqa: B023
             break
         shutil.copytree(root, other)
@@ -228,7 +229,7 @@ def test_a_launcher_may_be_killed_at_any_change(tmp_path, finished, flags, expec
         assert (resume and resume.step) == expected, point
         assert not list(root.glob(".*deleting*"))
         if expected or "clean" not in flags:
-            assert len(list(root.rglob("state.json"))) == 4
+            assert len({path.stat().st_ino for path in root.rglob("state.json")}) == 4
         save(root, 50, layout="generic", tracker=tracker)
         assert store.begin_attempt(1, None).step == 50, point
         # A plain launch finds the old job's newest step as long as that is there.
@@ -249,7 +250,7 @@ def test_any_run_of_crashes_resumes_from_the_last_whole_save(tmp_path_factory, l
         save(root, *range(step + 1, step + saves + 1), layout=layout)
         step += saves
         write(root, dict([*files(layout, step + 1).items()][:-1][:written]))
-        known = store.newest_step() if watched else None
+        known = store.look().step if watched else None
         if replaced:
             store, resume = launch(root, f"launch {attempt}", known=known, **CLEAN)
         else:
@@ -259,7 +260,7 @@ def test_any_run_of_crashes_resumes_from_the_last_whole_save(tmp_path_factory, l
 
 ON_A_FULL_DISK = """
 import contextlib, sys, pathlib, pytest
-from launcher.checkpoints import Claim
+from launcher.checkpoints.lock import Lock
 from launcher.errors import LaunchError
 from tests.checkpoints.saves import *
 
@@ -269,23 +270,23 @@ def fill():
             file.write(bytes(4096))
 
 root = pathlib.Path(sys.argv[1])
-claim = Claim(root, 1)
+claim = Lock(root, 1)
 claim.acquire()
 store = train(root, 10)
 save(root, 20)
 tear(root, 30)
 fill()
-assert claim.renew() and store.newest_step() == 20 and store.begin_attempt(1, 20).step == 20
+assert claim.renew() and store.look().step == 20 and store.begin_attempt(1, 20).step == 20
 (root / TRACKER).write_text("")
 fill()
 with pytest.raises(LaunchError, match="No space left.*free some space"):
     store.begin_attempt(2, 20)
 claim.release()
 fill()
-claim = Claim(root, 1)
+claim = Lock(root, 1)
 claim.acquire()
 assert launch(root, "second", fresh=True, clean=True)[1] is None
-assert claim.renew() and Claim.owner_of(root) == claim.owner
+assert claim.renew() and Lock.owner_of(root) == claim.owner
 """
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from launcher.checkpoints import Resume
+from launcher.checkpoints.decide import Resume
 from launcher.cluster import find_cluster
 from launcher.devices import Devices
 from launcher.job import load_job

@@ -105,9 +105,9 @@ def test_what_the_job_loads_from_its_own_folder_is_spared(tmp_path):
     trainer = {"default_local_dir": "out", "resume_mode": "disable", "resume_from_path": "out/global_step_9"}
     train = {"trainer": trainer, "critic": {"model": {"path": "${trainer.default_local_dir}/global_step_1/critic"}}}
     job = Site(tmp_path, train=train, train_cmd="run --teacher=out/global_step_2").job
-    assert set(job.spared) == {tmp_path / "out/global_step_1/critic", tmp_path / "out/global_step_2"}
+    assert set(job.protected) == {tmp_path / "out/global_step_1/critic", tmp_path / "out/global_step_2"}
     job = Site(tmp_path, train={"actor_config": {"load": "/both", "save": "/both"}}).job
-    assert job.spared == (Path("/both"),)
+    assert job.protected == (Path("/both"),)
 
 
 def test_the_description_holds_values_and_the_command_but_no_comments(tmp_path):

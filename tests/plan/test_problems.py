@@ -104,7 +104,7 @@ def test_any_odd_value_gives_a_plan_or_a_clear_refusal(tmp_path_factory, name, i
     except ConfigError as error:
         assert ".yaml" in str(error)
         return
-    assert all(path.is_absolute() for path in site.job.spared)
+    assert all(path.is_absolute() for path in site.job.protected)
     if not site.problems():
         assert "train" in site.plan(3 if site.job.checkpoint_dir else None).nodes[2].commands
 

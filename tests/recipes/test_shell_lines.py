@@ -60,17 +60,17 @@ def test_arguments_go_to_the_trainer_and_not_to_what_follows_it():
         'train "$@" && evaluate --output_dir out',
     ],
 )
-def test_the_trainer_is_told_from_chores_and_filters(line):
+def test_the_trainer_is_told_from_helpers_and_filters(line):
     assert Line(line).main.program == "train"
 
 
 @pytest.mark.parametrize(
-    "chore",
+    "helper",
     ["conda activate rl", 'eval "$(hook)"', "exec > >(tee log)", "[[ a && b ]]", "A=(b c)", "PATH+=:x", "ray stop"],
 )
-def test_a_chore_makes_no_line_ambiguous(chore):
-    line = Line(f"{chore} && bash run.sh && {chore}")
-    assert (line.main.program, line.is_ambiguous, line.may_not_be_verl) == ("bash", False, False)
+def test_a_helper_makes_no_line_ambiguous(helper):
+    line = Line(f"{helper} && bash run.sh && {helper}")
+    assert (line.main.program, line.is_ambiguous, line.main_is_a_guess) == ("bash", False, False)
 
 
 def test_a_pipe_before_the_trainer_is_left_as_it_is():
@@ -94,26 +94,25 @@ def test_a_crash_is_not_hidden_by_a_pipe(line):
 
 
 @pytest.mark.parametrize(
-    ("line", "fatal"),
+    ("line", "direct"),
     [
-        ("nohup train > log 2>&1 &", [True]),
-        ("train | tee log & sleep 1", [True]),
-        ("train; echo done", [False]),
-        ("train || true", [False]),
-        ("train; ray stop", [False]),
-        ("train; exit 0", [False]),
-        ("bash -c 'train | tee log'", [False]),
-        ("train && sleep 1 &", [True]),
-        ("train & wait", [False]),
-        ("train & wait $!", []),
-        ("serve & train", []),
-        ("set -e; train; echo done", []),
-        ("train 2>&1 | tee log && echo done", []),
-        ("train; status=$?; rm x; exit $status", []),
+        ("python train.py", True),
+        ("cd src && A=1 torchrun train.py 2>&1 | tee log && echo done", True),
+        ("nohup python train.py > log 2>&1 &", False),
+        ("python train.py | tee log & sleep 1", False),
+        ("python train.py; echo done", False),
+        ("python train.py || true", False),
+        ("python train.py && sleep 1 &", False),
+        ("python train.py & wait", False),
+        ("python prepare.py && python train.py", False),
+        ("setsid -f python train.py", False),
+        ("bash -c 'python train.py | tee log'", False),
+        ("bash run.sh", False),
+        ("./run", False),
     ],
 )
-def test_a_line_that_would_not_end_as_its_trainer_does_is_pointed_out(line, fatal):
-    assert [problem.fatal for problem in Line(line).problems()] == fatal
+def test_only_one_python_program_in_the_foreground_is_trusted_to_give_the_lines_status(line, direct):
+    assert Line(line).is_direct == direct
 
 
 def test_a_plain_line_is_run_verbatim():

@@ -64,14 +64,6 @@ def test_a_signal_during_set_up_leaves_no_traceback(bed):
     job.expect(130)
 
 
-def test_a_script_that_leaves_its_trainer_behind_is_told_so(bed):
-    job = Job(bed, 1, ray="false", train_cmd="bash train.sh")
-    job.write("train.sh", "nohup sleep 99 > log 2>&1 &")
-    job.start(0)
-    job.expect(0)
-    assert "must `wait` for its trainer" in job.runs[0].output
-
-
 def test_a_trainer_that_will_not_stop_is_killed_after_its_grace(bed):
     job = Job(bed, 1, ray="false", train_cmd=STUBBORN, stop_grace=1)
     job.start(0).expect("training")

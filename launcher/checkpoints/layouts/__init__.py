@@ -1,22 +1,52 @@
-"""One module a trainer, each judging a listing of a step's files."""
+"""One module a trainer: what its saves are called, what shows that one is whole, and its tracker."""
 
-from launcher.checkpoints.layouts import deepspeed, generic, hf_trainer, megatron, verl
-from launcher.checkpoints.layouts.listing import Layout, Listing
+from pathlib import PurePath
 
-KNOWN = (verl.FSDP, verl.MEGATRON, megatron.LAYOUT, hf_trainer.LAYOUT, deepspeed.LAYOUT)
+from launcher.checkpoints.layouts import (
+    accelerate,
+    deepspeed,
+    generic,
+    hf_trainer,
+    lightning,
+    megatron,
+    ray_train,
+    torch_dcp,
+    verl,
+)
+from launcher.checkpoints.layouts.base import Layout, Listing
+from launcher.checkpoints.names import name_regex
+
+# The first that recognises a save's files is its layout.
+LAYOUTS = (
+    ray_train.LAYOUT,
+    verl.FSDP,
+    verl.MEGATRON,
+    megatron.LAYOUT,
+    hf_trainer.LAYOUT,
+    accelerate.LAYOUT,
+    deepspeed.LAYOUT,
+    lightning.LAYOUT,
+    torch_dcp.LAYOUT,
+)
+NAMES = tuple(dict.fromkeys(name for layout in LAYOUTS for name in layout.names))
+TRACKERS = {layout.tracker.name: layout.tracker for layout in LAYOUTS if layout.tracker}
+COPIES = {name: source for layout in LAYOUTS for name, source in layout.copies.items()}
+NOTES = {end: read for layout in (*LAYOUTS, generic.LAYOUT) for end, read in layout.notes.items()}
+EXAMPLES = "global_step_10, iter_0000010, checkpoint-10 or step-10"
 
 
-def layout_of(listing: Listing) -> Layout:
-    """A save that was cut before any telling file appeared has the layout of the save before."""
-    if layout := _recognised(listing):
-        return layout
-    before = listing.before
-    layout = _recognised(before) if before else None
-    # Only a save that is whole in its layout shows which trainer writes here.
-    if before and layout and not any(layout.faults(before, True)):
-        return layout
-    return generic.LAYOUT
+def recognise(listing: Listing) -> Layout | None:
+    return next((layout for layout in LAYOUTS if layout.recognises(listing)), None)
 
 
-def _recognised(listing: Listing) -> Layout | None:
-    return next((layout for layout in KNOWN if layout.recognises(listing)), None)
+def numbered(name: str, pattern: str = "") -> tuple[int, str] | None:
+    """The step that a name gives, and the pattern that it fits."""
+    for form in (pattern,) if pattern else NAMES:
+        if (match := name_regex(form).fullmatch(name)) and match.lastindex:
+            return int(match[1]), form
+    return None
+
+
+def enclosing_save(path: PurePath, pattern: str = "") -> tuple[PurePath, int] | None:
+    """The innermost save that `path` is, or lies in, and its step."""
+    return next(((save, found[0]) for save in (path, *path.parents) if (found := numbered(save.name, pattern))), None)

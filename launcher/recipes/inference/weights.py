@@ -26,7 +26,7 @@ def is_adapter(step: Step) -> bool:
     return any((step.path / "actor" / name).exists() for name in ADAPTER_SIGNS)
 
 
-def merged_weights(step: Step, checkpoint_dir: Path, spared: Sequence[Path]) -> tuple[Path, Command | None]:
+def merged_weights(step: Step, checkpoint_dir: Path, protected: Sequence[Path]) -> tuple[Path, Command | None]:
     """Where verl's merger puts the step's weights, and the command to run unless they are there."""
     actor, store = step.path / "actor", checkpoint_dir / MERGED
     # A step that is saved again after a roll-back must not be served from the earlier merge.
@@ -34,7 +34,7 @@ def merged_weights(step: Step, checkpoint_dir: Path, spared: Sequence[Path]) -> 
     target = store / f"step-{step.number}-{hashlib.sha256(repr((str(actor), stamps)).encode()).hexdigest()[:8]}"
     if target.is_dir():
         return target, None
-    old = f"{target}.part" if any(is_within(path, store) for path in spared) else str(store)
+    old = f"{target}.part" if any(is_within(path, store) for path in protected) else str(store)
     backend = "megatron" if (actor / "dist_ckpt").is_dir() or (actor / "model/dist_ckpt").is_dir() else "fsdp"
     merger = [sys.executable, "-m", "verl.model_merger", "merge", "--backend", backend, "--local_dir", str(actor)]
     argv = ("bash", "-c", MERGE, "bash", old, str(target), *merger, "--trust-remote-code", "--use_cpu_initialization")

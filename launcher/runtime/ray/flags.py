@@ -25,6 +25,10 @@ def one_machine_variables(cluster: Cluster) -> dict[str, str]:
     return {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if alone else {}
 
 
+def dashboard_host(cluster: Cluster, *, guarded: bool) -> str:
+    return cluster.master.address if guarded else "127.0.0.1"
+
+
 def start_flags(settings: Settings, cluster: Cluster, temp_dir: str, *, guarded: bool) -> list[str]:
     """With its agents' ports given, a raylet also need not wait for them to start."""
     ours = (settings.port, settings.ray_port, settings.dashboard_port, settings.master_port, settings.proxy_port)
@@ -37,7 +41,7 @@ def start_flags(settings: Settings, cluster: Cluster, temp_dir: str, *, guarded:
     if cluster.this is cluster.master:
         flags += ["--head", "--no-monitor", f"--port={settings.ray_port}", f"--temp-dir={temp_dir}"]
         flags += [f"--include-dashboard={settings.dashboard}", f"--dashboard-port={settings.dashboard_port}"]
-        flags.append(f"--dashboard-host={cluster.this.address if guarded else '127.0.0.1'}")
+        flags.append(f"--dashboard-host={dashboard_host(cluster, guarded=guarded)}")
     else:
         flags.append(f"--address={endpoint(cluster.master.address, settings.ray_port)}")
     return [*flags, *settings.ray_args]

@@ -17,6 +17,7 @@ from launcher.errors import ConfigError
 from launcher.log import logger
 from launcher.runtime.processes import Processes, Service
 from launcher.runtime.ray import flags
+from launcher.runtime.stopping import stop_gently
 from launcher.runtime.tasks import in_thread
 from launcher.runtime.tree import descendants, kill_all, own_program
 
@@ -46,7 +47,7 @@ class RayNode:
         self._daemons: dict[str, int] = {}
         self._agents: list[int] = []
         self._temp: Path | None = None
-        self._logs: Path | None = None
+        self.logs: Path | None = None
         self._log_sizes: dict[str, int] = {}
         program = own_program("launcher.runtime.ray.private")
         with theirs:
@@ -72,7 +73,7 @@ class RayNode:
         # A worker of a newer Ray puts its files under its own default folder.
         env = _environment(environ) | {"RAY_TMPDIR": temp_dir}
         started = await self.ask("start", flags=argv, env=env, resources={"NPU": npus} if npus else {})
-        self._daemons, self._logs = started["daemons"], Path(started["logs"])
+        self._daemons, self.logs = started["daemons"], Path(started["logs"])
         self._agents = [process.pid for process in descendants(self._daemons["raylet"])]
 
     async def start_dashboard(self) -> None:
@@ -111,11 +112,24 @@ class RayNode:
     async def kill_workers(self, patience: float) -> set[int]:
         return await in_thread(kill_all, self.workers, patience)
 
+    async def signal_drivers(self) -> None:
+        """Of submitted jobs, which run below Ray's supervisor for each."""
+
+        def supervised() -> list[psutil.Process]:
+            found = []
+            for process in self.workers():
+                with contextlib.suppress(psutil.Error):
+                    found += process.children() if "JobSupervisor" in " ".join(process.cmdline()[:1]) else []
+            return found
+
+        drivers = await in_thread(supervised)
+        await asyncio.gather(*(in_thread(stop_gently, driver) for driver in drivers), return_exceptions=True)
+
     def fresh_logs(self) -> Iterator[list[tuple[float, str]]]:
         """The end of what each worker wrote to stderr since the last call: lines with their age in seconds."""
         changed = []
         with contextlib.suppress(OSError):
-            for entry in os.scandir(self._logs) if self._logs else ():
+            for entry in os.scandir(self.logs) if self.logs else ():
                 if entry.name.startswith("worker-") and entry.name.endswith(".err"):
                     stat, read = entry.stat(), self._log_sizes.get(entry.name, 0)
                     self._log_sizes[entry.name] = stat.st_size
@@ -134,7 +148,7 @@ class RayNode:
             self._channel.close()
         if temp := self._temp:
             self._temp = None
-            await in_thread(_remove_temp, temp, self._logs if keep_logs else None)
+            await in_thread(_remove_temp, temp, self.logs if keep_logs else None)
 
     async def _ask(self, request: bytes) -> dict[str, Any]:
         loop = asyncio.get_running_loop()

@@ -12,14 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from launcher.checkpoints import Claim
-from launcher.checkpoints.names import CLAIM
+from launcher.checkpoints.lock import Lock
+from launcher.checkpoints.names import LOCK
 from launcher.errors import ConfigError, LaunchError
 
 FOR_EVER = 3600
-HOLD = (
-    "import sys, pathlib, launcher.checkpoints as c; c.Claim(pathlib.Path(sys.argv[1]), 0).acquire(); print(); input()"
-)
+HOLD = "import sys, pathlib, launcher.checkpoints.lock as c; c.Lock(pathlib.Path(sys.argv[1]), 0).acquire(); print(); input()"
 
 
 @pytest.fixture
@@ -33,7 +31,7 @@ def without_locks(monkeypatch):
 
 
 def held(root, patience=FOR_EVER):
-    claim = Claim(root, patience)
+    claim = Lock(root, patience)
     claim.acquire()
     return claim
 
@@ -57,9 +55,9 @@ def beating(claim):
 
 def test_a_released_folder_is_free_and_clean(tmp_path):
     first = held(tmp_path / "new")
-    assert Claim.owner_of(tmp_path / "new") == first.owner
+    assert Lock.owner_of(tmp_path / "new") == first.owner
     first.release()
-    assert (first.renew(), Claim.owner_of(tmp_path / "new"), os.listdir(tmp_path / "new")) == (False, None, [])
+    assert (first.renew(), Lock.owner_of(tmp_path / "new"), os.listdir(tmp_path / "new")) == (False, None, [])
     assert held(tmp_path / "new").renew()
 
 
@@ -77,7 +75,7 @@ def test_a_silent_holder_nearby_keeps_the_folder_until_it_is_killed(root):
         with pytest.raises(ConfigError, match=f"process {holder.pid} "):
             held(root, 0.1)
         holder.kill()
-    assert held(root).owner == Claim.owner_of(root)
+    assert held(root).owner == Lock.owner_of(root)
 
 
 def test_a_silent_holder_elsewhere_lapses_and_learns_of_it(root, without_locks):
@@ -85,22 +83,22 @@ def test_a_silent_holder_elsewhere_lapses_and_learns_of_it(root, without_locks):
     second = held(root, 0.2)
     assert (first.renew(), second.renew()) == (False, True)
     first.release()
-    assert Claim.owner_of(root) == second.owner
+    assert Lock.owner_of(root) == second.owner
 
 
 def test_a_free_lock_proves_nothing_about_another_machine(root):
-    (root / CLAIM).write_text(json.dumps({"beat": 1, "owner": "far", "kernel": "another"}))
-    claim = Claim(root, FOR_EVER)
+    (root / LOCK).write_text(json.dumps({"beat": 1, "owner": "far", "kernel": "another"}))
+    claim = Lock(root, FOR_EVER)
     threading.Timer(0.2, claim.release).start()
     with pytest.raises(LaunchError, match="gave up"):
         claim.acquire()
-    assert Claim.owner_of(root) == "far"
+    assert Lock.owner_of(root) == "far"
 
 
 def test_one_of_many_newcomers_wins(root):
     with ThreadPoolExecutor(8) as pool:
         tries = [pool.submit(held, root, 0.3) for _ in range(8)]
-    assert [done.result().owner for done in tries if not done.exception()] == [Claim.owner_of(root)]
+    assert [done.result().owner for done in tries if not done.exception()] == [Lock.owner_of(root)]
 
 
 def test_the_claim_returns_after_the_trainer_empties_the_folder(root):

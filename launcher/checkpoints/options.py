@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from launcher.checkpoints.names import Search, some_of
 from launcher.checkpoints.record import Record
 from launcher.errors import ConfigError
 
 
 @dataclass(frozen=True)
-class Intent:
+class ResumeOptions:
     launch_id: str
     description: Mapping[str, object] = field(default_factory=dict, repr=False)
     start_over: bool = False
@@ -17,7 +18,9 @@ class Intent:
     fresh: bool = False
     resume: bool = False
     resume_from: str | None = None
-    spared: tuple[Path, ...] = ()
+    search: Search = field(default_factory=Search)
+    protected: tuple[Path, ...] = ()  # what the job loads, which must stay where it is
+    initial: tuple[Path, ...] = ()  # initial weights that are named like a save
 
     def __post_init__(self) -> None:
         if self.fresh and (self.resume or self.resume_from is not None):
@@ -35,23 +38,21 @@ class Intent:
         return self.flag is not None and self.flag not in used
 
 
-def is_new_job(intent: Intent, record: Record | None, folder: Path, *, has_steps: bool, has_progress: bool) -> bool:
-    """`has_steps` counts torn steps too; `has_progress` says that the job has, or had, a complete one."""
-    if intent.flag or intent.resume:
-        return intent.fresh and intent.flag_is_due(record)
+def is_new_job(
+    options: ResumeOptions, record: Record | None, folder: Path, *, has_saves: bool, has_progress: bool
+) -> bool:
+    """`has_saves` counts incomplete saves too; `has_progress` says that the job has, or had, a complete one."""
+    if options.flag or options.resume:
+        return options.fresh and options.flag_is_due(record)
     if record is None or record.finished:
-        return intent.start_over or not has_steps
-    if not intent.start_over:
+        return options.start_over or not has_saves
+    if not options.start_over:
         return False
-    if not has_steps and record.launch_id != intent.launch_id:
+    if not has_saves and record.launch_id != options.launch_id:
         return True
-    if has_progress and (changes := record.changes(intent.description)):
+    if has_progress and (changes := record.changes(options.description)):
         raise ConfigError(
             f"{folder} holds an unfinished job's checkpoints. The settings say to start over, but that job had other"
             f" settings ({some_of(changes)}). Add --fresh to start a new job, or --resume to continue that one"
         )
     return False
-
-
-def some_of(items: list[str], separator: str = ", ", limit: int = 10) -> str:
-    return separator.join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")

@@ -5,6 +5,7 @@ Elsewhere locks cannot be trusted, so a newcomer watches the count.
 """
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
@@ -14,21 +15,25 @@ import time
 from pathlib import Path
 from typing import Any
 
-from launcher.checkpoints.disk import FULL
-from launcher.checkpoints.names import CLAIM
+from launcher.checkpoints.names import LOCK, outside
 from launcher.errors import ConfigError, LaunchError
 from launcher.log import logger
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+FULL = (errno.ENOSPC, errno.EDQUOT)
 POLL = 0.05
 # The file is rewritten in place at one size, which needs no free space.
 SIZE = 512
 
 
-class Claim:
-    def __init__(self, folder: Path, patience: float) -> None:
+class Lock:
+    """The file lies in the folder or, while the trainer must not see it, beside it."""
+
+    def __init__(self, folder: Path, timeout: float) -> None:
+        """A holder that may be alive is watched for `timeout` seconds."""
         self.owner = os.urandom(16).hex()
-        self._path, self._patience = folder / CLAIM, patience
+        self._folder, self._timeout = folder, timeout
+        self._path = folder / LOCK
         self._held: int | None = None
         self._beat = 0
         self._mutex = threading.Lock()
@@ -37,19 +42,24 @@ class Claim:
     @staticmethod
     def owner_of(folder: Path) -> str | None:
         try:
-            owner: str | None = _parse((folder / CLAIM).read_bytes()).get("owner")
+            owner: str | None = _parse((folder / LOCK).read_bytes()).get("owner")
         except OSError:
             return None
         return owner
 
     def acquire(self) -> None:
-        """Take the folder, waiting `patience` seconds where its holder may be alive. `release` ends the wait."""
+        """`release` ends the wait."""
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._outlast_holder_outside()
             self._wait_and_take()
+            self._outlast_holder_outside()  # it may have moved there meanwhile
+        except ConfigError:
+            self._let_go()
+            raise
         except OSError as error:
             kind, fix = (LaunchError, "free some space") if error.errno in FULL else (ConfigError, "set checkpoint_dir")
-            raise kind(f"cannot write in the checkpoint folder {self._path.parent}: {error.strerror}; {fix}") from None
+            raise kind(f"cannot write in the checkpoint folder {self._folder}: {error.strerror}; {fix}") from None
 
     def renew(self) -> bool:
         """False once another job has taken over. Trouble with the disk is no sign of that."""
@@ -71,18 +81,49 @@ class Claim:
                     self._sign(os.dup(file.fileno()))
             return True
 
+    def move(self, *, out: bool) -> None:
+        """The new file is signed before the old one goes, so a newcomer always finds one."""
+        new = (outside(self._folder) if out else self._folder) / LOCK
+        with self._mutex:
+            old = self._path
+            if self._held is None or new == old:
+                return
+            try:
+                new.parent.mkdir(exist_ok=True)
+                self._take(os.open(new, os.O_RDWR | os.O_CREAT, 0o666))
+            except OSError:
+                return
+            self._path = new
+            self._remove(old)
+
     def release(self) -> None:
         self._released.set()
+        self._let_go()
+
+    def _let_go(self) -> None:
         with self._mutex:
             if self._held is not None:
-                with contextlib.suppress(OSError):
-                    if _parse(self._path.read_bytes()).get("owner") in (self.owner, None):
-                        self._path.unlink()
+                self._remove(self._path)
                 os.close(self._held)
                 self._held = None
 
+    def _remove(self, path: Path) -> None:
+        with contextlib.suppress(OSError):
+            if _parse(path.read_bytes()).get("owner") in (self.owner, None):
+                path.unlink()
+                if path.parent != self._folder:
+                    path.parent.rmdir()
+
+    def _outlast_holder_outside(self) -> None:
+        if os.path.exists(path := outside(self._folder) / LOCK):
+            other = Lock(self._folder, self._timeout)
+            other._path, other._released = path, self._released
+            with contextlib.suppress(FileNotFoundError):  # its holder has moved back in
+                other._wait_and_take()
+            other._let_go()
+
     def _wait_and_take(self) -> None:
-        first_seen, deadline = b"", time.monotonic() + self._patience
+        first_seen, deadline = b"", time.monotonic() + self._timeout
         while not self._released.is_set():
             with self._mutex, open(self._open(), "r+b", buffering=0) as file:
                 locked = _lock(file.fileno())
@@ -99,9 +140,9 @@ class Claim:
                     return self._take(os.dup(file.fileno()))
             if content and not first_seen:
                 first_seen = content
-                logger.info("%s is claimed by %s; watching whether that job lives", self._path.parent, _name(holder))
+                logger.info("%s is locked by %s; watching whether that job lives", self._folder, _name(holder))
             self._released.wait(POLL)
-        raise LaunchError(f"gave up waiting for {self._path.parent}")
+        raise LaunchError(f"gave up waiting for {self._folder}")
 
     def _take(self, descriptor: int) -> None:
         try:
@@ -129,7 +170,7 @@ class Claim:
 
     def _refusal(self, holder: dict[str, Any]) -> ConfigError:
         return ConfigError(
-            f"another job is running on the checkpoint folder {self._path.parent}: {_name(holder)}."
+            f"another job is running on the checkpoint folder {self._folder}: {_name(holder)}."
             " Stop it, or give this job its own checkpoint_dir"
         )
 

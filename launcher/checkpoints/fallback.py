@@ -1,0 +1,50 @@
+"""When to try an older save, because attempts from the newest keep dying before their first step."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+ABOUT_LOADING = re.compile(
+    r"checkpoint|ckpt|\bload|unpickl|pickle|zip|PytorchStreamReader|safetensor|state_dict|corrupt|truncated|\bCRC|EOFError",
+    re.IGNORECASE,
+)
+# An error of another kind is more often the cluster's, and passes.
+DEATHS_IN_LOADING, OTHER_DEATHS = 2, 3
+MOST_STEPS_BACK = 3
+
+
+@dataclass(frozen=True)
+class Death:
+    """An attempt that ended by the trainer's fault, with no step and no save seen."""
+
+    step: int
+    name: str  # of the save that it was given
+    error: str
+    signature: str  # the same for errors that are alike
+
+    @property
+    def is_in_loading(self) -> bool:
+        return bool(ABOUT_LOADING.search(self.error)) or self.name in self.error
+
+
+@dataclass(frozen=True)
+class Fallback:
+    last: Death | None = None
+    deaths: int = 0  # in a row, like `last`
+    cause: Death | None = None  # while an older save is being tried
+    steps_back: int = 0
+    tried: frozenset[int] = frozenset()  # steps that have been passed over once, and never are again
+
+    def after_progress(self) -> "Fallback":
+        return Fallback(tried=self.tried)
+
+    def after(self, death: Death, *, has_older: bool) -> tuple["Fallback", Literal["stay", "back", "undo"]]:
+        is_alike = self.last and self.last.step == death.step and self.last.signature == death.signature
+        state = replace(self, last=death, deaths=self.deaths + 1 if is_alike else 1)
+        may_go_back = has_older and death.step not in self.tried and self.steps_back < MOST_STEPS_BACK
+        if self.cause and death.signature == self.cause.signature:
+            if not (death.is_in_loading and may_go_back):
+                return state.after_progress(), "undo"
+        elif not may_go_back or state.deaths < (DEATHS_IN_LOADING if death.is_in_loading else OTHER_DEATHS):
+            return state, "stay"
+        return Fallback(cause=death, steps_back=self.steps_back + 1, tried=self.tried | {death.step}), "back"

@@ -1,0 +1,183 @@
+"""Every change that the launcher makes to a checkpoint folder. Paths count from that folder.
+
+Each may be repeated, or run by two nodes at once on a disk that they share.
+"""
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from launcher.checkpoints.names import KEPT, RECORD, SET_ASIDE, TRASH, outside, some_of
+from launcher.files import write_atomically
+
+
+@dataclass(frozen=True)
+class Move:
+    """One rename each, in order, and over nothing."""
+
+    targets: Mapping[str, str]
+
+    def run(self, folder: Path) -> None:
+        for source, target in self.targets.items():
+            if os.path.lexists(folder / source) and not os.path.lexists(folder / target):
+                (folder / target).parent.mkdir(parents=True, exist_ok=True)
+                with contextlib.suppress(FileNotFoundError):
+                    (folder / source).rename(folder / target)
+
+    def __str__(self) -> str:
+        places = dict.fromkeys(f"{os.path.dirname(target) or '.'}/" for target in self.targets.values())
+        return f"move {some_of([*self.targets])} to {some_of([*places])}"
+
+
+@dataclass(frozen=True)
+class Delete:
+    """A save loses its name before any file, so a kill leaves no half of one under that name."""
+
+    paths: Sequence[str]
+
+    def run(self, folder: Path) -> None:
+        for path in self.paths:
+            with contextlib.suppress(FileNotFoundError):
+                (folder / path).rename((folder / path).with_name(f"{TRASH}{os.urandom(6).hex()}"))
+        for parent in {folder, *((folder / path).parent for path in self.paths)}:
+            for trash in parent.glob(f"{TRASH}*"):
+                if trash.is_dir() and not trash.is_symlink():
+                    shutil.rmtree(trash, ignore_errors=True)
+                else:
+                    trash.unlink(missing_ok=True)
+
+    def __str__(self) -> str:
+        return f"delete {some_of([*self.paths])}"
+
+
+@dataclass(frozen=True)
+class Write:
+    path: str
+    text: str
+    create: bool = True  # the folder too
+
+    def run(self, folder: Path) -> None:
+        path = folder / self.path
+        if self.create:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            # Leaving a right file alone lets a job resume on a full disk.
+            if path.read_bytes() == self.text.encode():
+                return
+        if path.parent.is_dir():
+            write_atomically(path, self.text)
+
+    def __str__(self) -> str:
+        return f"write {self.text.strip()[:40]!r} in {self.path}"
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Of a small file."""
+
+    source: str
+    target: str
+
+    def run(self, folder: Path) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            data, target = (folder / self.source).read_bytes(), folder / self.target
+            if not target.exists() or target.read_bytes() != data:
+                write_atomically(target, data)
+
+    def __str__(self) -> str:
+        return f"copy {self.source} to {self.target}"
+
+
+@dataclass(frozen=True)
+class Link:
+    """A symbolic link, on the nodes that have its target. It replaces another link."""
+
+    path: str
+    target: str
+
+    def run(self, folder: Path) -> None:
+        link = folder / self.path
+        if os.path.isabs(self.target):
+            link.parent.mkdir(parents=True, exist_ok=True)
+        if (link.parent / self.target).exists() and (link.is_symlink() or not link.exists()):
+            draft = link.with_name(f".{link.name}.{os.urandom(6).hex()}")
+            draft.symlink_to(self.target)
+            draft.replace(link)
+
+    def __str__(self) -> str:
+        return f"link {self.path} to {self.target}"
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Hard links that outlive the trainer's rotation. A file that it would overwrite needs a copy."""
+
+    path: str
+    copy: bool
+
+    def run(self, folder: Path) -> None:
+        source, target = folder / self.path, folder / KEPT / self.path
+        keep = shutil.copy2 if self.copy else os.link
+        if source.is_symlink() or not source.exists() or target.exists():
+            return
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, target, symlinks=True, copy_function=keep)
+            else:
+                keep(source, target)
+        except FileExistsError:
+            pass
+        except OSError:  # No hard links here, or no room. The resume itself needs neither.
+            shutil.rmtree(folder / KEPT, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Leave:
+    """Take the launcher's files out of the trainer's sight."""
+
+    def run(self, folder: Path) -> None:
+        with contextlib.suppress(OSError):
+            outside(folder).mkdir(exist_ok=True)
+            _carry(folder, outside(folder))
+
+
+@dataclass(frozen=True)
+class Return:
+    def run(self, folder: Path) -> None:
+        if outside(folder).is_dir():
+            folder.mkdir(exist_ok=True)
+            if (folder / RECORD).exists():  # written since a full disk kept the other out
+                (outside(folder) / RECORD).unlink(missing_ok=True)
+            _carry(outside(folder), folder)
+            with contextlib.suppress(OSError):
+                outside(folder).rmdir()
+
+
+def _carry(source: Path, target: Path) -> None:
+    for name in (RECORD, KEPT, SET_ASIDE):
+        try:
+            (source / name).rename(target / name)
+        except OSError as error:
+            # Where the folder is a mount point, only the record is small enough to cross.
+            if error.errno == errno.EXDEV and name == RECORD:
+                with contextlib.suppress(OSError):
+                    write_atomically(target / name, (source / name).read_bytes())
+                    (source / name).unlink()
+
+
+Operation = Move | Delete | Write | Copy | Link | Keep | Leave | Return
+KINDS = {kind.__name__: kind for kind in (Move, Delete, Write, Copy, Link, Keep, Leave, Return)}
+
+
+def encode(operation: Operation) -> dict[str, Any]:
+    return {"kind": type(operation).__name__, **asdict(operation)}
+
+
+def apply(folder: Path, kind: str, **fields: Any) -> None:
+    KINDS[kind](**fields).run(folder)

@@ -1,0 +1,45 @@
+"""Finding the checkpoint that --resume-from names. The user's word outweighs the tracker and the record."""
+
+import os
+from pathlib import Path
+
+from launcher.checkpoints.judge import Judge
+from launcher.checkpoints.layouts import EXAMPLES
+from launcher.checkpoints.layouts.base import Doubt
+from launcher.checkpoints.names import SET_ASIDE, Save, some_of
+from launcher.checkpoints.snapshot import Snapshot
+from launcher.errors import ConfigError
+
+
+def find_save(snapshot: Snapshot, wanted: str) -> tuple[Snapshot, Save]:
+    """The save, and the folder that its path counts from."""
+    here = snapshot.at("", deep=True)
+    named = (save for save in reversed(here.saves) if wanted.rstrip("/") in (str(save.step), save.name, save.path))
+    if wanted.isdecimal():
+        named = (save for save in reversed(here.saves) if save.step == int(wanted))
+    found = next(((here, save) for save in named), None) or (_at_path(here, wanted) if not wanted.isdecimal() else None)
+    if not found:
+        present = some_of([save.path for save in reversed(here.saves)]) or "none"
+        raise ConfigError(
+            f"--resume-from {wanted}: there is no such checkpoint; {snapshot.path} holds {present}."
+            f" Give a step's number, or a folder named like {snapshot.search.pattern or EXAMPLES}"
+        )
+    source, save = found
+    fault = Judge(source).fault(save)
+    if fault and not isinstance(fault, Doubt):
+        raise ConfigError(f"--resume-from {wanted}: {source.path / save.path} is not complete: {fault}")
+    return found
+
+
+def _at_path(here: Snapshot, wanted: str) -> tuple[Snapshot, Save] | None:
+    path = Path(os.path.abspath(os.path.expanduser(wanted)))
+    for part in (part for spelling in (path, path.resolve()) for part in (spelling, *spelling.parents[:4])):
+        place = Path(os.path.relpath(part.parent.resolve() / part.name, here.path.resolve()))
+        if save := here.all_saves.get(str(place)):
+            return here, save
+        # A save from set-aside/ returns to the subfolder that it came from.
+        depth = 1 + place.parts[1].isdecimal() if place.parts[:1] == (SET_ASIDE,) and place.parts[2:] else 0
+        source = here.at(Path(*place.parts[:depth]), deep=True) if depth else here.at(part.parent)
+        if save := source.all_saves.get(os.path.relpath(here.path / place, source.path) if depth else part.name):
+            return source, save
+    return None

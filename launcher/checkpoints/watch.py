@@ -1,0 +1,31 @@
+"""What a running trainer's saves show of where it began."""
+
+from launcher.checkpoints.names import Save
+from launcher.checkpoints.snapshot import UNNUMBERED, Snapshot
+
+# A trainer that begins again overwrites its oldest saves first.
+OLDEST = 3
+
+
+class Watch:
+    def __init__(self, snapshot: Snapshot, resume: Save | None) -> None:
+        self.resume = resume
+        self._before = {*snapshot.all_saves.values()}
+        older = [save for save in snapshot.saves if resume and save.step < resume.step][:OLDEST]
+        self._stamps = {save: snapshot.stamps(save) for save in [*older, *filter(None, [resume])]}
+
+    def new_saves(self, snapshot: Snapshot) -> list[Save]:
+        return [save for save in snapshot.saves if save not in self._before and save.step != UNNUMBERED]
+
+    def lower_save(self, snapshot: Snapshot) -> Save | None:
+        """One that only a trainer that began below the resume point would write."""
+        if not (resume := self.resume):
+            return None
+        rewritten = (save for save in self._stamps if save != resume and self.was_rewritten(snapshot, save))
+        new = (save for save in self.new_saves(snapshot) if save.pattern == resume.pattern)
+        return next((save for saves in (new, rewritten) for save in saves if save.step < resume.step), None)
+
+    def was_rewritten(self, snapshot: Snapshot, save: Save) -> bool:
+        """People add files to old saves, and rotation removes some. Neither changes one."""
+        before = self._stamps[save]
+        return any(before.get(path, stamp) != stamp for path, stamp in snapshot.stamps(save).items())
