@@ -83,6 +83,7 @@ def _array_is_whole(read: Read, size: int) -> bool:
 CHECKS = {
     "safetensors": _safetensors_is_whole,
     "json": _json_is_whole,
+    "metadata": _pickle_is_whole,
     "pkl": _pickle_is_whole,
     "pickle": _pickle_is_whole,
     "npy": _array_is_whole,

@@ -16,7 +16,7 @@ SET_ASIDE = "set-aside"
 
 WEIGHTS = (".safetensors", ".distcp", ".bin", ".pt", ".pth", ".ckpt")
 STATE = (*WEIGHTS, ".npz", ".npy", ".pkl", ".pickle", ".msgpack", ".h5", ".keras", ".pdparams")
-LOG = re.compile(r"\.(log|out|err|jsonl|csv|md|png|jpg|html|wandb)$|tfevents|(^|[/._-])logs?([/._-]|$)")
+LOG = re.compile(r"\.(log|out|err|jsonl|csv|md|png|jpg|html|wandb)$|tfevents|stdout|stderr|(^|[/._-])logs?([/._-]|$)")
 # Copies and by-products of a save, which nobody resumes from.
 EXPORT = re.compile(
     r"(^|[/._-])(best|final|exports?|hf|merged|evals?|backups?|bak|old|archived?|init|pretrained)($|[/._\d-])|2hf",

@@ -17,6 +17,7 @@ class Program:
     pid: int
     argv: tuple[str, ...]
     began: float
+    is_python: bool = True
     is_trainer: bool = False  # a recipe knows it
     is_nested: bool = False  # another Python program started it
     ended: float | None = None
@@ -34,9 +35,9 @@ def candidates(programs: Sequence[Program]) -> list[Program]:
 def crashed(programs: Sequence[Program], now: float) -> Program | None:
     """A failure counts unless a later run of the same command made up for it, or it was a helper's."""
     likely = candidates(programs)
+    clean = _clean(likely)
     for program in likely:
-        clean = [other for other in likely if other.status == 0]
-        is_retried = any(other.argv == program.argv and other.began > program.began for other in clean)
+        is_retried = any(other.argv == program.argv and (other.ended or 0) > program.began for other in clean)
         is_helper = not program.is_trainer and any(other.ran(now) >= SHARE * program.ran(now) for other in clean)
         if program.status and not (is_retried or is_helper):
             return program
@@ -47,15 +48,25 @@ def still_running(programs: Sequence[Program], now: float) -> tuple[list[Program
     """What is left is the trainer, unless another program has done the work beside it."""
     likely = candidates(programs)
     left = [program for program in likely if program.ended is None]
-    clean = [program for program in likely if program.status == 0 and program.ended is not None]
+    clean = _clean(likely)
 
     def ran_beside(program: Program) -> bool:
         return any(0 <= (other.ended or 0) - program.began <= other.ran(now) / SHARE + START_UP for other in clean)
 
-    sure = [program for program in left if program.is_trainer or not ran_beside(program)]
+    sure = [program for program in left if not ran_beside(program)]
     return (sure, "trainer") if sure else (left, "unsure")
+
+
+def is_proven(programs: Sequence[Program]) -> bool:
+    """Whether what may be the trainer was itself seen to exit 0."""
+    return bool(_clean(candidates(programs)))
 
 
 def is_short(total: int | None, reached: int, stride: int) -> bool:
     """A trainer that logs every tenth step need not print the last few."""
     return total is not None and total - reached >= stride
+
+
+def _clean(programs: Sequence[Program]) -> list[Program]:
+    """A shell's 0 says nothing."""
+    return [program for program in programs if program.is_python and program.status == 0]

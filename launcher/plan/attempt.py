@@ -89,10 +89,11 @@ def _add_trainer(plan: Plan, job: Job, cluster: Cluster, endpoints: Mapping[Keys
     plan.links.update(edit.links)
     plan.changes.extend(f"command line: {change}" for change in edit.describe(config.words))
     wraps = not trainer.is_direct
-    is_told = job.recipe.name and trainer.saves_to
-    hooked = not trainer.built_in and (
-        wraps or bool(job.observed) or (not is_told and bool(start.resume or job.recipe.name))
+    # One Python program whose folder is known needs no hook, if a recipe tells it of a resume or there is none.
+    is_told = (
+        bool(job.checkpoint_dir) and not job.observed and (trainer.saves_to if job.recipe.name else not start.resume)
     )
+    hooked = not trainer.built_in and (wraps or not is_told)
     command = Command(trainer.argv(copy, edit), hooked=hooked, wraps=wraps)
     nodes = cluster.train_nodes if job.settings.run_on == "all" else (cluster.master,)
     if trainer.own_script:

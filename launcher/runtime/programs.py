@@ -48,6 +48,7 @@ class Programs:
         self.changed = asyncio.Event()
         self._on_start = on_start
         self._address = f"launch-cluster-hook-{secrets.token_hex(8)}"
+        self._folder: str | None = None
         self._server: asyncio.Task[None] | None = None
         self._hooked: dict[int, Program] = {}
         self._scanned: dict[psutil.Process, Program] = {}
@@ -55,6 +56,7 @@ class Programs:
 
     def hook(self, folder: Path, environ: Mapping[str, str]) -> dict[str, str]:
         """The variables under which Python programs report here."""
+        self._folder = str(folder)
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(f"\0{self._address}")
         listener.listen()
@@ -81,13 +83,14 @@ class Programs:
         for process, details in found.items():
             if not details or process.pid in self._hooked:
                 continue
-            argv, cwd, environ, age, parents = details
-            if ADDRESS in environ and age < HOOK_DELAY and not is_left:
+            program, cwd, environ, parents = details
+            age = program.ran(time.monotonic())
+            if self._folder in environ.get("PYTHONPATH", "").split(os.pathsep) and age < HOOK_DELAY and not is_left:
                 continue
-            known = [one for one in self.all if one.ended is None and one.pid in parents]
+            known = [one for one in self.all if one.ended is None and one.is_python and one.pid in parents]
             is_a_trainers = any(one.is_trainer for one in known) or (NESTED in environ and ADDRESS not in environ)
             if not is_a_trainers:
-                program = Program(process.pid, argv, time.monotonic() - age, is_nested=bool(known) or NESTED in environ)
+                program.is_nested = bool(known) or NESTED in environ
                 self._scanned[process] = self._add(program)
                 await self._on_start(program, cwd, environ, False)
 
@@ -118,9 +121,7 @@ class Programs:
     async def _follow(self, pid: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         hello = json.loads(await reader.readline())
         program = Program(pid, tuple(hello["argv"]), time.monotonic(), is_nested=hello["is_nested"])
-        for earlier in [
-            one for one in self.all if one.pid == pid and (one.ended is None or one.status == 128 + signal.SIGKILL)
-        ]:
+        for earlier in [one for one in self.all if one.pid == pid and one.status is None]:
             self.all.remove(earlier)  # seen too soon, or it has replaced itself by this one
             program.is_nested = earlier.is_nested
         self._hooked[pid] = self._add(program)
@@ -145,7 +146,7 @@ def _lives(pid: int) -> bool:
     return False
 
 
-Details = tuple[tuple[str, ...], Path, dict[str, str], float, set[int]]
+Details = tuple[Program, Path, dict[str, str], set[int]]  # with its folder, its variables and its ancestors
 
 
 def _describe(
@@ -160,13 +161,10 @@ def _describe(
             parents[process.pid] = {parent, *parents.get(parent, ())}
             if process in known or process.pid in hooked:
                 found[process] = None
-            elif PYTHON.fullmatch(name) or (is_left and parent == keeper and name not in NEVER_TRAINERS):
-                age = max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - (process.create_time() - psutil.boot_time()))
-                found[process] = (
-                    tuple(process.cmdline()),
-                    Path(process.cwd()),
-                    process.environ(),
-                    age,
-                    parents[process.pid],
-                )
+            elif (is_python := bool(PYTHON.fullmatch(name))) or (
+                is_left and parent == keeper and name not in NEVER_TRAINERS
+            ):
+                age = time.clock_gettime(time.CLOCK_BOOTTIME) - (process.create_time() - psutil.boot_time())
+                program = Program(process.pid, tuple(process.cmdline()), time.monotonic() - age, is_python=is_python)
+                found[process] = program, Path(process.cwd()), process.environ(), parents[process.pid]
     return found

@@ -109,7 +109,7 @@ class Trainer:
             assert crashed.status
             how = describe_exit(crashed.status) if crashed.status != 137 else "was killed"
             return await self._result(crashed.status, f"the trainer {how}, though train_cmd exited 0", proven=True)
-        proven = not wraps or any(program.status == 0 for program in finish.candidates(self._programs.all))
+        proven = not wraps or finish.is_proven(self._programs.all)
         await service.flush(LAST_WORDS * (not proven))
         if not proven and any(causes.ends_in_error(stream.tail()) for stream in service.streams):
             return await self._result(

@@ -140,3 +140,27 @@ class SeparatedJob(Job):
         wait_until(lambda: path.exists() or not any(run.running for run in self.runs.values()), 120, self.outputs)
         assert path.exists(), self.outputs()
         return json.loads(path.read_text())
+
+
+class CountingJob(Job):
+    """Runs trainers/counter.py, or run.sh with `script` in it."""
+
+    def __init__(self, bed, train_cmd="bash run.sh", script="", hosts=1, **settings):
+        super().__init__(bed, hosts, train_cmd=train_cmd, **{"ray": "false"} | settings)
+        self.add_trainer("counter.py")
+        shutil.copy(self.root / "counter.py", self.root / "pretrain_gpt.py")
+        self.write("run.sh", script)
+
+    def launch(self, *args, status=0, **options):
+        """The master's output."""
+        self.start_all(*args, **options)
+        self.expect(status)
+        return self.runs[0].output
+
+    @property
+    def starts(self):
+        """The step that each trainer began at."""
+        return [int(step) for step in (self.root / "starts").read_text().split()]
+
+    def attempts(self, *names):
+        return [tuple(attempt[name] for name in names) for attempt in self.report()["attempts"]]

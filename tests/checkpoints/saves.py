@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pickle
 import zipfile
 
 from launcher.checkpoints.disk import serve
@@ -12,15 +13,17 @@ from launcher.checkpoints.store import JobStore
 TRACKER = "latest_checkpointed_iteration.txt"
 
 
-def content(name):
+def content(name, **state):
     if name.endswith(".json"):
         return b'{"a": [1, 2]}'
     if name.endswith(".safetensors"):
         header = json.dumps({"w": {"dtype": "U8", "shape": [4], "data_offsets": [0, 4]}}).encode()
         return len(header).to_bytes(8, "little") + header + b"1234"
+    if name.endswith(".pkl"):
+        return pickle.dumps(name, 4)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr("data.pkl", name)
+        archive.writestr("archive/data.pkl", pickle.dumps(state, 2))
     return buffer.getvalue()
 
 
@@ -29,6 +32,9 @@ def files(layout, step):
     shards = [f"{kind}_world_size_2_rank_{rank}.pt" for kind in ("model", "optim", "extra_state") for rank in (0, 1)]
     actor = [f"actor/{name}" for name in (*shards, "huggingface/config.json", "fsdp_config.json")]
     distributed = ["__0_0.distcp", "__1_0.distcp", ".metadata", "metadata.json"]
+    trainers = ["config.json", "model.safetensors", "training_args.bin", "optimizer.pt", "rng_state_0.pth"]
+    trainers += ["trainer_state.json", "rng_state_1.pth"]
+    zero = ["mp_rank_00_model_states.pt", *(f"bf16_zero_pp_rank_{rank}_mp_rank_00_optim_states.pt" for rank in "01")]
     folder, names = {
         "fsdp": (f"global_step_{step}", [*actor, "data.pt"]),
         "fsdp-separated": (f"global_step_{step}", actor),
@@ -65,25 +71,51 @@ def files(layout, step):
             ],
         ),
         "megatron-dist": (f"iter_{step:07}", ["common.pt", *distributed]),
-        "hf": (
-            f"checkpoint-{step}",
-            [
-                "config.json",
-                "model.safetensors",
-                "optimizer.pt",
-                "rng_state_0.pth",
-                "trainer_state.json",
-                "rng_state_1.pth",
-            ],
+        "hf": (f"checkpoint-{step}", trainers),
+        "deepspeed": (f"global_step{step}", zero),
+        "megatron-moe": (
+            f"iter_{step:07}",
+            [f"mp_rank_0{e % 2}_00{p}_00{e}/model_optim_rng.pt" for p in "01" for e in range(4)],
         ),
-        "deepspeed": (
-            f"global_step{step}",
-            ["mp_rank_00_model_states.pt", *(f"bf16_zero_pp_rank_{rank}_mp_rank_00_optim_states.pt" for rank in "01")],
+        "megatron-dcp": (f"iter_{step:07}", distributed[:3]),
+        "bridge": (f"iter_{step:07}", ["common.pt", *distributed, "train_state.pt"]),
+        "swift": (f"v{step // 15}-20260101-0000{step // 15:02}/checkpoint-{step}", trainers),
+        "accelerate": (
+            f"checkpoints/checkpoint_{step}",
+            ["model.safetensors", "optimizer.bin", "scheduler.bin", "random_states_0.pkl", "random_states_1.pkl"],
         ),
+        "torchtitan": (f"checkpoint/step-{step}", distributed[:3]),
+        "lightning": (f"lightning_logs/version_{step // 15}/checkpoints", [f"epoch=0-step={step}.ckpt"]),
+        "ray-train": (f"run/{ray_name(step)}", ["model.pt", "optimizer.pt"]),
+        "openrlhf": ("", [f"_{role}/global_step{step}/{name}" for role in ("actor", "critic") for name in zero]),
+        "home-made": (f"step_{step}", ["args.json", "weights_0.pt", "weights_1.pt", "DONE"]),
         "generic": (f"global_step_{step}", ["state.json"]),
     }[layout]
     special = {"trainer_state.json": b'{"global_step": %d}' % step, ".metadata": b"\x80\x04__0_0.distcp __1_0.distcp."}
-    return {f"{folder}/{name}": special.get(name.split("/")[-1]) or content(name) for name in names}
+    state = {"global_step": step, "optimizer_states": []}
+    return {os.path.join(folder, name): special.get(name.split("/")[-1]) or content(name, **state) for name in names}
+
+
+def ray_name(step):
+    return f"checkpoint_2026-01-01_00-00-00.{step:06}"
+
+
+def trackers(layout, *steps):
+    """What the trainer writes after the save of the last of `steps`."""
+    if layout == "ray-train":
+        results = [{"checkpoint_dir_name": ray_name(step), "metrics": {"step": step}} for step in steps]
+        state = {"checkpoint_results": results, "latest_checkpoint_result": results[-1]}
+        return {"run/checkpoint_manager_snapshot.json": json.dumps(state).encode()}
+    if layout in ("deepspeed", "openrlhf"):
+        folders = [""] if layout == "deepspeed" else ["_actor/", "_critic/"]
+        return {f"{folder}latest": b"global_step%d" % steps[-1] for folder in folders}
+    copies = (
+        {"latest_train_state.pt": content(".pt", global_step=steps[-1], optimizer_states=[])}
+        if layout == "bridge"
+        else {}
+    )
+    has_none = layout in ("hf", "swift", "accelerate", "torchtitan", "lightning", "home-made")
+    return {} if has_none else {**copies, TRACKER: b"%d" % steps[-1]}
 
 
 def write(root, contents):
@@ -93,15 +125,12 @@ def write(root, contents):
 
 
 def save(root, *steps, layout="fsdp", tracker=True):
-    for step in steps:
+    for count, step in enumerate(steps, 1):
         write(root, files(layout, step))
-        if tracker and layout == "deepspeed":
-            (root / "latest").write_text(f"global_step{step}")
-        elif tracker and layout != "hf":
-            (root / TRACKER).write_text(str(step))
+        write(root, trackers(layout, *steps[:count]) if tracker else {})
 
 
-def tear(root, step, layout="fsdp"):
+def cut_short(root, step, layout="fsdp"):
     """Leave a save as a kill in its first file would."""
     name, data = next(iter(files(layout, step).items()))
     write(root, {name: data[:-3]})

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from launcher.checkpoints.layouts import numbered
 from launcher.checkpoints.store import preview
-from tests.checkpoints.saves import TRACKER, age, content, files, save, snapshot, tear, write
+from tests.checkpoints.saves import TRACKER, age, content, cut_short, files, save, snapshot, write
 
 KNOWN = """
     fsdp fsdp-separated fsdp-critic fsdp-sft verl-megatron verl-megatron-2 verl-megatron-fsdp megatron megatron-dist hf
@@ -79,7 +79,7 @@ def test_an_older_runs_step_above_the_tracker_does_not_count(root, layout):
 
 
 @pytest.mark.parametrize("text", [b"", b"\0\0", b"garbage", b"99", b"\xef\xbb\xbf20\r\n"])
-def test_a_torn_or_stale_tracker_hides_nothing(root, text):
+def test_a_incomplete_or_stale_tracker_hides_nothing(root, text):
     save(root, 10, 20)
     (root / TRACKER).write_bytes(text)
     assert chosen(root) == 20
@@ -130,7 +130,7 @@ def test_a_home_made_layout_needs_only_whole_files(root, folder, contents, count
     assert chosen(root) == (3 if counts else None)
 
 
-def test_a_series_of_bare_models_is_not_taken_for_torn_trainer_saves(root):
+def test_a_series_of_bare_models_is_not_taken_for_incomplete_trainer_saves(root):
     write(root, {f"checkpoint-{step}/model.safetensors": content(".safetensors") for step in (1, 2)})
     assert preview(root).resume.layout == "generic"
 
@@ -150,7 +150,7 @@ def test_names_give_their_step_and_near_misses_none(form, number):
 
 def test_the_command_shows_the_choice_and_changes_nothing(root, cli):
     save(root, 10)
-    tear(root, 20)
+    cut_short(root, 20)
     (root / TRACKER).write_text("")
     before = snapshot(root)
     shown = json.loads(cli("checkpoints", root.name, "--json").stdout)

@@ -17,7 +17,13 @@ from launcher.checkpoints.names import LOCK
 from launcher.errors import ConfigError, LaunchError
 
 FOR_EVER = 3600
-HOLD = "import sys, pathlib, launcher.checkpoints.lock as c; c.Lock(pathlib.Path(sys.argv[1]), 0).acquire(); print(); input()"
+HOLD = """
+import pathlib, sys
+from launcher.checkpoints.lock import Lock
+Lock(pathlib.Path(sys.argv[1]), 0).acquire()
+print()
+input()
+"""
 
 
 @pytest.fixture

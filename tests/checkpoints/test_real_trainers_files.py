@@ -10,7 +10,7 @@ import pytest
 from launcher.checkpoints.damage import fault_in
 from launcher.checkpoints.lock import Lock
 from launcher.checkpoints.store import preview
-from tests.checkpoints.saves import TRACKER, launch, save, tear, train
+from tests.checkpoints.saves import TRACKER, cut_short, launch, save, train
 
 torch = pytest.importorskip("torch")
 
@@ -90,7 +90,7 @@ def test_verls_own_finder_accepts_what_we_leave(root, verl):
     find = functions["find_latest_ckpt_path"]
 
     store = train(root, 10, 20)
-    tear(root, 30)
+    cut_short(root, 30)
     for attempt, text in enumerate([b"", b"30", b"\xef\xbb\xbf20", None], 1):
         (root / TRACKER).unlink() if text is None else (root / TRACKER).write_bytes(text)
         assert str(store.begin_attempt(attempt, 20).path) == find(str(root)) == str(root / "global_step_20")

@@ -7,7 +7,7 @@ from launcher.checkpoints.names import RECORD
 from launcher.checkpoints.options import ResumeOptions
 from launcher.checkpoints.store import JobStore, already_finished, preview
 from launcher.errors import ConfigError, LaunchError
-from tests.checkpoints.saves import TRACKER, files, launch, save, snapshot, tear, train, visible, write
+from tests.checkpoints.saves import TRACKER, cut_short, files, launch, save, snapshot, train, visible, write
 
 CLEAN = {"start_over": True, "clean": True}
 OTHER = {"command": "train", "optim.lr": 2}
@@ -47,7 +47,7 @@ def test_a_changed_unfinished_job_is_refused_untouched(root):
 
 def test_a_job_that_never_saved_may_be_changed(root):
     train(root, **CLEAN)
-    tear(root, 10)
+    cut_short(root, 10)
     assert launch(root, "second", description=OTHER, **CLEAN)[1] is None
 
 
@@ -151,7 +151,7 @@ def test_a_link_named_latest_follows_a_roll_back_and_a_model_of_that_name_is_kep
 )
 def test_a_bad_roll_back_is_refused_untouched(root, wanted, cause):
     train(root, 10)
-    tear(root, 20)
+    cut_short(root, 20)
     before = snapshot(root)
     with pytest.raises(ConfigError, match=cause):
         launch(root, "second", resume_from=wanted)
@@ -178,7 +178,7 @@ def test_a_step_that_the_yaml_loads_stays_and_counts_only_once_written_anew(root
 def test_initial_weights_in_the_folder_that_megatron_loads_survive_a_new_job(root):
     save(root, 1, layout="megatron")
     store, resume = launch(root, protected=(root,), **CLEAN)
-    tear(root, 10, "megatron")
+    cut_short(root, 10, "megatron")
     (root / TRACKER).write_text("")
     assert resume is store.begin_attempt(1, None) is None
     assert (visible(root), (root / TRACKER).read_text()) == (["iter_0000001", TRACKER, "set-aside"], "1")

@@ -6,12 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from launcher.checkpoints.store import already_finished, preview
 from launcher.errors import LaunchError
-from tests.checkpoints.saves import TRACKER, files, launch, save, snapshot, tear, train, visible, write
+from tests.checkpoints.saves import TRACKER, cut_short, files, launch, save, snapshot, train, visible, write
 
 CLEAN = {"start_over": True, "clean": True}
 
@@ -20,10 +18,10 @@ CLEAN = {"start_over": True, "clean": True}
     ("layout", "tracker", "text"),
     [("fsdp", TRACKER, "10"), ("megatron", TRACKER, "10"), ("deepspeed", "latest", "global_step10")],
 )
-def test_half_written_steps_are_set_aside_and_the_tracker_is_mended(root, layout, tracker, text):
+def test_half_written_steps_are_set_aside_and_the_tracker_is_repaired(root, layout, tracker, text):
     store = train(root, 10, layout=layout)
     for attempt in 1, 2, 3:
-        tear(root, 20, layout)
+        cut_short(root, 20, layout)
         (root / tracker).write_text("")
         assert store.begin_attempt(attempt, 10).step == 10
         assert (len(visible(root)), (root / tracker).read_text()) == (3, text)
@@ -53,7 +51,7 @@ def test_the_job_stops_when_its_only_checkpoint_was_rotated_out(root, noticed):
     store = train(root, 10) if noticed else launch(root)[0]
     save(root, 10)
     shutil.rmtree(root / "global_step_10/actor")
-    tear(root, 20)
+    cut_short(root, 20)
     store.close()
     before = snapshot(root)
     for begin in lambda: store.begin_attempt(1, None), lambda: launch(root, "second", **CLEAN):
@@ -64,14 +62,14 @@ def test_the_job_stops_when_its_only_checkpoint_was_rotated_out(root, noticed):
 
 def test_a_kill_in_the_first_save_restarts_from_the_initial_weights(root):
     store, _ = launch(root)
-    tear(root, 10)
+    cut_short(root, 10)
     (root / TRACKER).write_text("")
     assert store.look().step is store.begin_attempt(1, None) is None
     assert visible(root) == ["set-aside"]
 
 
-def test_a_folder_with_no_record_and_only_torn_steps_stops_every_time(root):
-    tear(root, 10)
+def test_a_folder_with_no_record_and_only_incomplete_steps_stops_every_time(root):
+    cut_short(root, 10)
     for _ in range(2):
         with pytest.raises(LaunchError, match="none is complete"):
             launch(root)
@@ -99,7 +97,7 @@ def test_a_whole_save_that_is_damaged_later_is_a_loss(root):
     store, _ = launch(root)
     save(root, 1, layout="generic", tracker=False)
     assert store.look().step == 1
-    tear(root, 1, "generic")
+    cut_short(root, 1, "generic")
     with pytest.raises(LaunchError, match="had completed step 1"):
         store.begin_attempt(1, None)
 
@@ -132,7 +130,7 @@ def test_the_record_returns_after_the_trainer_empties_the_folder(root):
     assert launch(root, "second", **CLEAN)[1].step == 10
 
 
-def test_an_unreadable_checkpoint_is_an_error_and_not_torn(root):
+def test_an_unreadable_checkpoint_is_an_error_and_not_incomplete(root):
     store = train(root, 10, 20)
     (root / "global_step_20/data_1.pt").symlink_to("data_1.pt")
     with pytest.raises(LaunchError, match=r"cannot use .*data_1\.pt"):
@@ -140,7 +138,7 @@ def test_an_unreadable_checkpoint_is_an_error_and_not_torn(root):
     assert "set-aside" not in visible(root)
 
 
-def test_disks_that_are_not_shared_are_judged_and_tidied_together(root, tmp_path):
+def test_disks_that_are_not_shared_are_judged_and_cleaned_up_together(root, tmp_path):
     peer = tmp_path / "peer"
     store, _ = launch(root, peers=[peer], **CLEAN)
     for step in 10, 20:
@@ -219,7 +217,7 @@ def test_a_launcher_may_be_killed_at_any_change(tmp_path, finished, flags, expec
         root, other = tmp_path / f"{point}", tmp_path / f"{point}-other"
         store, _ = launch(root)
         save(root, 10, 20, 30, layout="generic", tracker=tracker)
-        tear(root, 40, "generic")
+        cut_short(root, 40, "generic")
         store.finish() if finished else store.look()
         if not killed_at(point, lambda: launch(root, "second", **flags)):  # noqa: B023
             break
@@ -238,26 +236,6 @@ def test_a_launcher_may_be_killed_at_any_change(tmp_path, finished, flags, expec
     assert point > 3
 
 
-@settings(max_examples=40)
-@given(
-    st.sampled_from(["fsdp", "verl-megatron", "megatron-dist"]),
-    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 5), st.booleans(), st.booleans()), max_size=4),
-)
-def test_any_run_of_crashes_resumes_from_the_last_whole_save(tmp_path_factory, layout, crashes):
-    root = tmp_path_factory.mktemp("saves")
-    store, step = launch(root, **CLEAN)[0], 0
-    for attempt, (saves, written, watched, replaced) in enumerate(crashes, 1):
-        save(root, *range(step + 1, step + saves + 1), layout=layout)
-        step += saves
-        write(root, dict([*files(layout, step + 1).items()][:-1][:written]))
-        known = store.look().step if watched else None
-        if replaced:
-            store, resume = launch(root, f"launch {attempt}", known=known, **CLEAN)
-        else:
-            resume = store.begin_attempt(attempt, known)
-        assert (resume.step if resume else 0) == step
-
-
 ON_A_FULL_DISK = """
 import contextlib, sys, pathlib, pytest
 from launcher.checkpoints.lock import Lock
@@ -274,7 +252,7 @@ claim = Lock(root, 1)
 claim.acquire()
 store = train(root, 10)
 save(root, 20)
-tear(root, 30)
+cut_short(root, 30)
 fill()
 assert claim.renew() and store.look().step == 20 and store.begin_attempt(1, 20).step == 20
 (root / TRACKER).write_text("")

@@ -59,8 +59,8 @@ class Site:
         self.cluster = find_cluster(settings, {})
         self.members = [Member(Devices.assumed(cards))] * len(self.cluster.nodes)
 
-    def plan(self, step=None, number=0, name="global_step_{}"):
-        resume = None if step is None else Resume(step, self.job.checkpoint_dir / name.format(step), "any")
+    def plan(self, step=None, number=0, name="global_step_{}", **more):
+        resume = None if step is None else Resume(step, self.job.checkpoint_dir / name.format(step), "any", **more)
         return plan_attempt(self.job, self.cluster, self.members, Attempt(number, resume, self.root / "runs/0"))
 
     def problems(self, *, fatal=True):

@@ -54,7 +54,8 @@ def kill_twice(training, step, last_file, file_in_save):
 def test_llama_factory(bed, materials, line):
     files = {"sft.yaml": LLAMA_FACTORY, "sets/dataset_info.json": json.dumps({"chats": CHATS})}
     files["run.sh"] = "llamafactory-cli train sft.yaml 2>&1 | tee train.log"
-    training = Training(bed, materials, "llama-factory", files=files, train_cmd=line)
+    files["absent/torchaudio.py"] = ""  # it is imported but never used for text, and has no build for this torch
+    training = Training(bed, materials, "llama-factory", files=files, env={"PYTHONPATH": "absent"}, train_cmd=line)
     jobs = kill_twice(training, "saves/tiny/full/sft/checkpoint-{}".format, "trainer_state.json", "optimizer.pt")
     assert_same_weights(*jobs, "saves/tiny/full/sft/model.safetensors")
 

@@ -51,7 +51,7 @@ class Training:
         return job
 
     def kill(self, attempt, *, running, then, pause=0.0, host=0):
-        """SIGKILL the largest process on `host`. It is looked for once `running` exists, so as to be quick at `then`."""
+        """SIGKILL the largest process on `host`. It is found once `running` exists, to be quick at `then`."""
         job = self.job
         job.runs[0].expect(f"attempt {attempt}: ", timeout=START_TIMEOUT)
         self._await(running, 0.02)

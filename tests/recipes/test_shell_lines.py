@@ -1,9 +1,10 @@
+import os
 import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from launcher.recipes.shell import Line, bash
@@ -134,3 +135,55 @@ def test_variables_and_folders_are_followed_as_far_as_they_can_be_known():
     statement = Line(line, Path("/job"), {"HOME": "/me", "B": "b"}).main
     assert statement.words == ["run", "/me/x/b", "c", "$A", UNKNOWN, UNKNOWN]
     assert statement.cwd == Path("/job/sub")
+
+
+@pytest.mark.parametrize(
+    ("line", "folder"),
+    [
+        ("cd ~/proj && train", "/me/proj"),
+        ("(cd prep && make) && train", "/job"),
+        ("cd a || exit; train", "/job/a"),
+        ("set -euo pipefail; cd $PWD/a; cd ../b; train", "/job/b"),
+        ("cd a & train", "/job"),
+        ("pushd a && train", None),
+        ("source env.sh && train", None),
+        ("test -d a && cd a; train", None),
+        ("cd a || cd b; train", None),
+        ("if true; then cd a; fi; train", None),
+        ("go() { cd a; }; go; train", None),
+        ("cd - && train", None),
+        ("env -C a train", None),
+    ],
+)
+def test_the_folder_that_a_command_runs_in_is_right_or_unknown(line, folder):
+    cwd = str(Line(line, Path("/job"), {"HOME": "/me", "PWD": "/elsewhere"}).statements[-1].cwd)
+    assert (None if UNKNOWN in cwd else cwd) == folder
+
+
+PIECES = [
+    *("cd a", "cd ..", "cd ~", "cd", "cd $V", "pushd a", "(cd a)", "{ cd a; }", "cd a | cat", "source sets.sh", "true"),
+    *("V=a", "export V=b", "V='a b'", "V=", "unset V", "(V=b)", "V=b true", "V=$PWD", "V+=a", "read V <<< b", "false"),
+    *("if false; then V=b; cd a; fi", "for V in b; do cd a; done", "eval V=b", "f() { V=b; cd a; }", "f", "! cd a"),
+]
+WORDS = ["$V", '"$V"', "${V:-d}", "${V-d}", "x/$V", "~/x", "k=~/x", '"~"', "$PWD", "s*", "{a,b}", "'$V'"]
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.tuples(st.sampled_from(PIECES), st.sampled_from([" && ", "; ", " || ", "\n"])), max_size=4),
+    st.sampled_from(WORDS),
+)
+def test_whatever_is_read_from_a_line_is_what_bash_does(tmp_path_factory, before, word):
+    root = tmp_path_factory.getbasetemp() / "shell"
+    for folder in "a/a/a/a", "b/a/a/a", "home/a/a/a":
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    (root / "sets.sh").write_text("V=b; cd a")
+    line = "".join(piece + joiner for piece, joiner in before) + f"show {word}"
+    environ = {"HOME": str(root / "home"), "PATH": os.defpath}
+    program = f'show() {{ printf "%s\\n" "" shown "$PWD" "$@"; }}; {line}'
+    done = subprocess.run(["bash", "-c", program], cwd=root, env=environ, capture_output=True, text=True, check=False)
+    assume("\nshown\n" in done.stdout and "No such file" not in done.stderr)
+    cwd, *words = done.stdout.partition("\nshown\n")[2].splitlines()
+    statement = Line(line, root, environ).statements[-1]
+    assert UNKNOWN in str(statement.cwd) or str(statement.cwd) == cwd
+    assert statement.is_open or UNKNOWN in "".join(statement.words) or statement.words[1:] == words

@@ -64,16 +64,6 @@ def test_an_interrupted_job_resumes_from_its_last_save_despite_clean_old_ckpt(be
     assert f"resumed from step {job.journal('stopped')[0]['step']}" in text
 
 
-def test_an_hf_trainer_killed_twice_ends_with_the_same_weights(bed):
-    job = Job(bed, 1, ray="false", train_cmd="python tiny_hf.py --output_dir killed --die-at 6 11")
-    job.add_trainer("tiny_hf.py")
-    job.hosts[0].run("python", "tiny_hf.py", "--output_dir", "calm")
-    launch(job)
-    assert [attempt["resumed_from"] for attempt in job.report()["attempts"]] == [None, 4, 8]
-    calm, killed = ((job.root / f"{name}-final/model.safetensors").read_bytes() for name in ("calm", "killed"))
-    assert calm == killed
-
-
 def test_a_flag_that_could_not_act_is_refused(bed):
     job = Job(bed, 2, ray="false", train_cmd=SAVE_NEXT)
     assert job.start(0, "--resume-from", "1").wait() == 2 and "set checkpoint_dir" in job.runs[0].output

@@ -31,5 +31,5 @@ data = [{"input_ids": row, "labels": row} for row in torch.randint(50, (40, 8))]
 options = TrainingArguments(
     args.output_dir, max_steps=14, save_steps=4, per_device_train_batch_size=4, use_cpu=True, report_to=[]
 )
-Trainer(model, options, train_dataset=data, callbacks=[Die()]).train(os.environ.get("RESUME_PATH") or None)
+Trainer(model, options, train_dataset=data, callbacks=[Die()]).train()
 model.save_pretrained(f"{args.output_dir}-final")

@@ -8,6 +8,8 @@ import urllib.request
 from collections.abc import Mapping
 from typing import Any
 
+from launcher.auth import users_token
+
 PAUSE = 0.5
 TIMEOUT = 30.0
 LIVE = ("PENDING", "RUNNING")
@@ -24,7 +26,7 @@ def needs_following(jobs: list[dict[str, Any]]) -> bool:
 
 
 def _get(dashboard: str, environ: Mapping[str, str], path: str) -> Any:
-    token = environ.get("RAY_AUTH_TOKEN")
+    token = (found := users_token(environ)) and found.value
     request = urllib.request.Request(
         f"{dashboard}/api/jobs/{path}", headers={"Authorization": f"Bearer {token}"} if token else {}
     )

@@ -1,7 +1,7 @@
 import os
 
-import toy
 import torch
+import toy
 from accelerate import Accelerator
 
 accelerator = Accelerator(cpu=True)

@@ -2,8 +2,8 @@
 
 import os
 
-import toy
 import torch
+import toy
 from torch.distributed import checkpoint
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 

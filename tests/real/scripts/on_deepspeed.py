@@ -1,8 +1,8 @@
 import os
 
 import deepspeed
-import toy
 import torch
+import toy
 
 deepspeed.init_distributed("gloo")
 model = toy.make_model()

@@ -1,8 +1,8 @@
 import os
 
 import lightning
-import toy
 import torch
+import toy
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 

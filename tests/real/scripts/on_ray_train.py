@@ -3,8 +3,8 @@
 import os
 import tempfile
 
-import toy
 import torch
+import toy
 from ray import train
 from ray.train.torch import TorchTrainer
 
