@@ -12,7 +12,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from launcher.checkpoints.names import NUMBER_TRACKER
+from launcher.checkpoints.layouts.megatron import TRACKER
 from launcher.checkpoints.options import ResumeOptions
 from launcher.checkpoints.store import JobStore
 
@@ -31,7 +31,7 @@ def build(root: Path) -> None:
         shard(root, step, 0).parent.mkdir(parents=True)
         for rank in range(SHARDS):
             shard(root, step, rank).write_bytes(buffer.getvalue())
-    (root / NUMBER_TRACKER).write_text(str(STEPS))
+    (root / TRACKER.name).write_text(str(STEPS))
 
 
 def row(case: str, action: Callable[[], object], expected: object) -> None:
@@ -59,7 +59,7 @@ def main() -> None:
         store = JobStore(root, lambda request: [])
         store.open(ResumeOptions("bench"))
         row("making ready for an attempt", lambda: getattr(store.begin_attempt(0, None), "step", None), STEPS)
-        row("a running job's look for a new step", store.newest_step, STEPS)
+        row("a running job's look for a new step", lambda: store.look().step, STEPS)
         for step in range(2, STEPS + 1):
             os.truncate(shard(root, step, step % SHARDS), 500)
         row("the command, a truncated shard in all but the first", command, 1)

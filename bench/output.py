@@ -1,16 +1,16 @@
-"""A trainer that prints 1 GB: under the launcher, which also logs it, beside `| tee` and a plain file."""
+"""A trainer that prints 1 GB of step lines: under the launcher, which also logs it, beside `| tee` and a plain file."""
 
 import statistics
 
 from bench.restart import fresh
 from tests.bed.jobs import Job
 
-ROUNDS = 3
+ROUNDS = 5
 TRAINER = """
 import sys, time
-began, padding = time.monotonic(), "x" * 180
+began, padding = time.monotonic(), "x" * 150
 for step in range(5_000_000):
-    sys.stdout.write(f"step {step:012} {padding}\\n")
+    sys.stdout.write(f" iteration {step:8}/ 5000000 | lm loss: 1.0E+00 {padding}\\n")
 sys.stdout.flush()
 open("seconds", "w").write(str(time.monotonic() - began))
 """

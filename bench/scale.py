@@ -83,18 +83,21 @@ async def be_the_agents():
             pass
 
         async def prepare(**_):
-            facts = {"versions": {}, "links": [], "missing": [], "sees_checkpoints": False, "small_shm": None}
+            facts = {"versions": {}, "links": [], "missing": [], "small_shm": None}
             return facts | {"devices": Devices("none").to_json()}
 
         async def run(**_):
             count("run")
             await (crash if index == 1 else asyncio.Event()).wait()
             crash.clear()
-            return 1
+            return {"status": 1, "detail": "it crashed", "proven": True, "reading": {}}
+
+        async def never(**_):
+            await asyncio.Event().wait()
 
         async def clear(**_):
             count("clear")
-            return {"errors": [], "last_lines": {}, "ray_death": None, "ray_intact": False}
+            return {"errors": [], "last_lines": {}, "ray_death": None, "ray_intact": False, "reading": {}}
 
         while True:
             try:
@@ -106,7 +109,8 @@ async def be_the_agents():
         memory = {"launch": None, "attempts": 0, "step": None, "master_machine": None}
         name = str(index)
         link.send(index=index, instance=name, machine=name, addresses=[], fingerprint=fingerprint, memory=memory)
-        handlers = {"prepare": prepare, "run": run, "clear": clear} | dict.fromkeys(("begin", "news", "pong"), nothing)
+        handlers = {"prepare": prepare, "train": run, "clear": clear, "next_reading": never, "next_observation": never}
+        handlers |= dict.fromkeys(("begin", "news", "pong"), nothing)
         serving = asyncio.create_task(link.serve(handlers))
         await asyncio.sleep(terms.heartbeat(settings) * index / AGENTS)
         while not serving.done():
