@@ -1,6 +1,7 @@
 """The real trainers that CI runs. Nothing in their lines speaks of a resume."""
 
 import re
+import zipfile
 
 import pytest
 
@@ -50,6 +51,10 @@ def test_verl_sft(bed, materials):
         return dict(re.findall(r"step:(\d+) .*?(train/loss:\S+ - train/grad_norm:\S+)", job.runs[0].output))
 
     assert numbers(killed) == numbers(unbroken) and len(numbers(killed)) == 16
-    for rank in (0, 1):
-        ours, theirs = (job.root / step(16) / f"model_world_size_2_rank_{rank}.pt" for job in (killed, unbroken))
-        assert ours.read_bytes() == theirs.read_bytes()
+    assert tensors(killed.root / step(16)) == tensors(unbroken.root / step(16)) != []
+
+
+def tensors(save):
+    """The bytes of the weights, without the pickle around them, which names the process that saved."""
+    shards = [zipfile.ZipFile(path) for path in sorted(save.glob("model_world_size_*"))]
+    return [shard.read(name) for shard in shards for name in shard.namelist() if "/data/" in name]
