@@ -5,22 +5,20 @@ the same command finishes the work, and any other finds the old job's newest sav
 """
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from launcher.checkpoints import refusals, trackers
+from launcher.checkpoints import recovery, refusals, set_aside, trackers
 from launcher.checkpoints.judge import Choice, Judge
-from launcher.checkpoints.layouts import generic, megatron
-from launcher.checkpoints.layouts.base import Doubt
-from launcher.checkpoints.names import KEPT, SET_ASIDE, Save, some_of
-from launcher.checkpoints.operations import Delete, Link, Move, Operation, Write
+from launcher.checkpoints.layouts import megatron
+from launcher.checkpoints.names import Save, some_of
+from launcher.checkpoints.operations import Delete, Move, Operation
 from launcher.checkpoints.options import ResumeOptions
 from launcher.checkpoints.record import Record
-from launcher.checkpoints.snapshot import MAIN_NAMES, UNNUMBERED, Snapshot
-from launcher.checkpoints.unknown import unknown_saves
+from launcher.checkpoints.snapshot import MAIN_SERIES, UNNUMBERED, Snapshot, series_of
+from launcher.checkpoints.unknown import Unknown, unknown_saves
 from launcher.errors import ConfigError, LaunchError
 
 INITIAL = "it holds the initial weights"
@@ -73,8 +71,11 @@ def decide(snapshot: Snapshot, options: ResumeOptions, situation: Situation) -> 
         return Decision(snapshot.record, skipped=decision.skipped, refusal=error)
     record = decision.record
     if situation.new_job or situation.roll_back or record.finished or not record.searched:
-        record.foreign = sorted({*snapshot.all_saves} - {save.path for save in snapshot.saves})
-        record.unknown, record.searched = unknown, True
+        others = {*snapshot.all_saves.values()} - {*snapshot.saves}
+        record.foreign = {save.path: snapshot.last_written(save) for save in others}
+        record.unknown, record.searched = {path: save.stamp for path, save in unknown.items()}, True
+        record.inherited = [] if situation.new_job else [*snapshot.series]
+        record.written = [] if situation.new_job else record.written
     if situation.known_step is not None and (situation.new_job or situation.roll_back):
         record.withdrawn = [*record.withdrawn, situation.known_step]
     record.note(decision.save.step if decision.save else None)
@@ -82,28 +83,6 @@ def decide(snapshot: Snapshot, options: ResumeOptions, situation: Situation) -> 
         record.shapes[str(decision.save.step)] = source.shape(decision.save)
     record.pattern, record.resumed, record.first_seen = snapshot.search.pattern, record.newest, None
     return decision
-
-
-def recover(
-    snapshot: Snapshot, *, end_fallback: bool, rejected: Mapping[str, str] | None = None
-) -> tuple[Record, list[Operation]]:
-    """Bring back the save that the trainer removed before it had a newer one, or that an older one replaced in vain."""
-    record = deepcopy(snapshot.record)
-    moves: dict[str, str] = {}
-    texts: dict[str, str] = {}
-    step = None
-    if end_fallback and record.passed_over is not None:
-        step, moves, texts = record.passed_over, record.undo_moves, record.undo_trackers
-        record.end_fallback()
-    elif save := _whole_kept_save(snapshot):
-        step, moves = record.resumed, {f"{KEPT}/{path}": path for path in parts_of(snapshot, save)}
-    cleanup: list[Operation] = [Delete([KEPT])] if KEPT in snapshot.entries else []
-    is_rejected = any(path in (rejected or {}) for path in moves.values())
-    if step is None or is_rejected or Judge(snapshot, rejected).choose(above=step - 1).save:
-        return record, cleanup
-    record.note(step)
-    in_the_way = _set_aside(snapshot, moves.values())
-    return record, [Move(in_the_way), Move(moves), *(Write(path, text) for path, text in texts.items()), *cleanup]
 
 
 def review(judge: Judge, record: Record) -> None:
@@ -116,30 +95,8 @@ def review(judge: Judge, record: Record) -> None:
             record.shapes |= {str(save.step): judge.shape(save)} if record.newest == save.step else {}
 
 
-def parts_of(snapshot: Snapshot, save: Save) -> list[str]:
-    return [
-        *(f"{os.path.relpath(other.path, snapshot.path)}/{save.name}" for other in snapshot.companions(save)),
-        save.path,
-    ]
-
-
-def make_room(snapshot: Snapshot, record: Record, like: str, *, disk_full: bool = False) -> list[Operation]:
-    """For another save as large as the one at `like`."""
-    if not record.unfinished or (not disk_full and snapshot.has_room_for(like)):
-        return []
-    unfinished, record.unfinished = record.unfinished, []
-    return [Delete(unfinished)]
-
-
-def _whole_kept_save(snapshot: Snapshot) -> Save | None:
-    if KEPT not in snapshot.entries:
-        return None
-    judge = Judge(snapshot.at(KEPT, deep=True))
-    return next((save for save in judge.snapshot.saves if isinstance(judge.fault(save), Doubt | None)), None)
-
-
 def _choose(
-    decision: Decision, judge: Judge, options: ResumeOptions, situation: Situation, unknown: Mapping[str, int]
+    decision: Decision, judge: Judge, options: ResumeOptions, situation: Situation, unknown: Mapping[str, Unknown]
 ) -> tuple[Judge, list[Save]]:
     """Sets the save to resume from. Returns the judge of the folder that it lies in, and the saves that must go."""
     snapshot = judge.snapshot
@@ -165,9 +122,17 @@ def _choose(
         begun=situation.begun,
     )
     decision.warnings += [f"skipping {snapshot.path / save.path}: {why}" for save, why in [*incomplete.items()][:5]]
-    decision.warnings += [lost] if lost and not situation.fall_back else []
+    if lost and not situation.fall_back:
+        decision.warnings.append(lost)
+    if choice.save and not snapshot.record.searched and (later := _later_run(snapshot, choice.save)):
+        decision.warnings.append(f"{later} is a later run with fewer steps; --resume-from chooses one of its saves")
     rejected = [save for save in snapshot.saves if save.path in situation.rejected]
     return judge, sorted({*choice.skipped, *rejected})
+
+
+def _later_run(snapshot: Snapshot, resume: Save) -> str | None:
+    latest = max(snapshot.saves, key=lambda save: (len(save.folder), save.folder, save.step))
+    return latest.folder if latest.folder != resume.folder and latest.step < resume.step else None
 
 
 def _clear_away(
@@ -184,25 +149,22 @@ def _clear_away(
     loaded = initial | _loaded_saves(snapshot, options.protected)
     gone = [one for one in unwanted if one not in loaded]
     pointing = trackers.point(judge, save, source) if save else trackers.reset(judge, initial, situation.new_job)
-    paths = [*(path for one in gone for path in _present_parts(snapshot, one)), *pointing.unwanted]
-    paths += _orphaned_parts(snapshot, save, gone)
+    paths = [*set_aside.paths_of(snapshot, gone, save), *pointing.unwanted]
     moves: dict[str, str] = {}
-    # A subfolder's saves may be anybody's, until this launcher has seen a job write there or is told where they are.
-    is_ours = record.searched or snapshot.search.pattern or snapshot.search.folders
-    if (
-        situation.new_job
-        and options.clean
-        and all(is_ours or (not one.folder and one.pattern in MAIN_NAMES) for one in gone)
-    ):
+    # Other saves may be anybody's, unless a job was seen to write them or the settings say where they are.
+    is_named = snapshot.search.pattern or snapshot.search.folders
+    may_delete = is_named or {*map(series_of, gone)} <= {MAIN_SERIES, *record.written}
+    if situation.new_job and options.clean and may_delete:
         decision.operations.append(Delete(paths))
-        decision.warnings += [f"clean_old_ckpt=1: deleting {some_of(paths)} from {snapshot.path}"] * bool(paths)
-    elif moves := _set_aside(snapshot, paths):
+        if paths:
+            decision.warnings.append(f"clean_old_ckpt=1: deleting {some_of(paths)} from {snapshot.path}")
+    elif moves := set_aside.places_for(snapshot, record, paths):
         decision.operations.append(Move(moves))
         decision.warnings.append(f"moved {some_of(paths)} to {snapshot.path / os.path.dirname(moves[paths[-1]])}")
     if save and source is not judge:
         if save.path in {one.path for one in loaded}:
             raise ConfigError(f"cannot resume from {source.snapshot.path / save.path}: the job loads its namesake here")
-        decision.operations.append(_bring_in(snapshot, source.snapshot, save))
+        decision.operations += set_aside.bring_in(snapshot, source.snapshot, save)
     decision.operations += pointing.operations
     record.own_trackers = []
     _protect(decision, snapshot, loaded.intersection(unwanted) - {*_named(snapshot, options.initial)}, no_longer=paths)
@@ -211,79 +173,15 @@ def _clear_away(
             record.protected.pop(save.path, None)
         names = {path.partition("/")[0] for path in source.snapshot.listing(save).paths}
         decision.resume = Resume(save.step, snapshot.path / save.path, source.layout(save).name, tuple(sorted(names)))
-    cut = _left_unfinished(judge, decision.skipped, situation)
-    record.unfinished += [moves[path] for path in (parts_of(snapshot, cut) if cut else ()) if path in moves]
+    skipped = {one: why for one, why in decision.skipped.items() if one.path not in situation.rejected}
+    cut = set_aside.left_unfinished(judge, skipped) if situation.recorded else None
+    record.unfinished += [moves[path] for path in (snapshot.parts(cut) if cut else ()) if path in moves]
     if situation.fall_back:
-        _remember_undo(snapshot, record, moves, situation.rejected)
+        recovery.remember_undo(snapshot, record, snapshot.all_saves[next(iter(situation.rejected))], moves)
     if like := save or cut:
-        room = make_room(snapshot, record, like.path, disk_full=situation.disk_full)
+        room = set_aside.make_room(snapshot, record, like, disk_full=situation.disk_full)
         decision.operations += room
         decision.warnings += [f"to make room in {snapshot.path}: {one}, which this job left unfinished" for one in room]
-
-
-def _left_unfinished(judge: Judge, skipped: Mapping[Save, str], situation: Situation) -> Save | None:
-    """The save that this job's trainer was writing when it died."""
-    record = judge.snapshot.record
-    if not situation.recorded or record.finished or not skipped:
-        return None
-    save = max(skipped)
-    was_whole = UNNUMBERED < save.step <= max([record.newest or 0, *record.withdrawn])
-    fault = judge.fault(save)
-    is_unsure = not fault or (isinstance(fault, Doubt) and judge.layout(save) is generic.LAYOUT)
-    is_tracked = (judge.tracked(save) or 0) >= save.step > UNNUMBERED
-    return None if was_whole or is_unsure or is_tracked or save.path in situation.rejected else save
-
-
-def _remember_undo(snapshot: Snapshot, record: Record, moves: Mapping[str, str], rejected: Iterable[str]) -> None:
-    save = snapshot.all_saves[next(iter(rejected))]
-    record.undo_moves |= {moves[path]: path for path in parts_of(snapshot, save) if path in moves}
-    if record.passed_over is None:
-        record.passed_over = save.step
-        record.undo_trackers = {path: texts[0] for path, texts in snapshot.trackers.items()}
-
-
-def _present_parts(snapshot: Snapshot, save: Save) -> list[str]:
-    present = [save.name in other.all_saves for other in snapshot.companions(save)]
-    return [path for path, is_there in zip(parts_of(snapshot, save), [*present, True], strict=True) if is_there]
-
-
-def _orphaned_parts(snapshot: Snapshot, resume: Save | None, gone: list[Save]) -> list[str]:
-    """A critic's later saves, whose actor's were never begun."""
-    names = {save.name for save in gone}
-    return [
-        f"{os.path.relpath(other.path, snapshot.path)}/{part.name}"
-        for other in (snapshot.companions(resume) if resume else ())
-        for part in other.saves
-        if resume and part.step > resume.step and part.name not in names
-    ]
-
-
-def _set_aside(snapshot: Snapshot, paths: Iterable[str]) -> dict[str, str]:
-    """Where each goes: the same place on every node, over no earlier one, and on the disk that it is on."""
-    groups = defaultdict(list)
-    for path in paths:
-        root, name = os.path.split(path) if path.startswith("../") else ("", path)
-        groups[root].append(name)
-    moves: dict[str, str] = {}
-    for root, below in groups.items():
-        aside = snapshot.at(os.path.join(root, SET_ASIDE))
-        taken = {*aside.entries, *aside.all_saves}
-        number = ""
-        if any(path.partition("/")[0] in taken for path in below):
-            number = str(max((int(name) for name in taken if name.isdecimal()), default=1) + 1)
-        moves |= {os.path.join(root, path): os.path.join(root, SET_ASIDE, number, path) for path in below}
-    return moves
-
-
-def _bring_in(snapshot: Snapshot, source: Snapshot, save: Save) -> Operation:
-    """Under its usual name, the trainer's own search finds it, and so does every later attempt.
-
-    A save from set-aside/ comes back for good, since users empty that. Any other is not ours to move.
-    """
-    path = source.path / save.path
-    if source.path.resolve().is_relative_to((snapshot.path / SET_ASIDE).resolve()):
-        return Move({str(path): save.path})
-    return Link(save.path, str(path))
 
 
 def _protect(decision: Decision, snapshot: Snapshot, saves: Iterable[Save], no_longer: Iterable[str]) -> None:

@@ -28,7 +28,8 @@ NOT_SEARCHED = {SET_ASIDE, "wandb", "non_persistent", "__pycache__", *COMPANIONS
 MAX_SEARCH_DEPTH = 4
 MAX_SEARCHED_FOLDERS = 2_000
 MAX_DEPTH = 16
-MAX_OTHER_FILES = 100_000
+MAX_OTHER_FILES = 200_000
+SAMPLED_FILES = 16
 STEP_KEYS = ("global_step", "step", "iteration", "iter_num")
 
 
@@ -110,7 +111,7 @@ def _read_record(folder: Path) -> dict[str, Any]:
     return {"text": next((text for text in texts if text is not None), None)}
 
 
-def _list(folder: Path, save: str, ignored_stamps: list[int]) -> dict[str, Any]:
+def _list(folder: Path, save: list[str], ignored_stamps: list[int]) -> dict[str, Any]:
     """A save's files, its empty folders (ending in a slash), and what the layouts read in some of them."""
     root, paths = _contents(folder, save)
     if ignored := {*ignored_stamps}:
@@ -118,7 +119,7 @@ def _list(folder: Path, save: str, ignored_stamps: list[int]) -> dict[str, Any]:
     ends = tuple(NOTES)
     readers = {path: NOTES[next(filter(path.endswith, ends))] for path in paths if path.endswith(ends)}
     notes = {path: _note(root + path, read) for path, read in readers.items()}
-    return {"paths": paths, "notes": notes, "is_file": root != f"{folder}/{save}/"}
+    return {"paths": paths, "notes": notes, "is_file": root != f"{folder}/{save[0]}/"}
 
 
 def _verify(folder: Path, root: str, files: list[str]) -> dict[str, Any]:
@@ -133,7 +134,7 @@ def _verify(folder: Path, root: str, files: list[str]) -> dict[str, Any]:
     return {"fault": None, "empty": empty}
 
 
-def _measure(folder: Path, save: str) -> dict[str, Any]:
+def _measure(folder: Path, save: list[str]) -> dict[str, Any]:
     """The modification times of a save's files, and whether another of its size would fit."""
     root, paths = _contents(folder, save)
     stats = {path: stat for path in paths if (stat := _stat(root + path))}
@@ -145,29 +146,41 @@ def _measure(folder: Path, save: str) -> dict[str, Any]:
 
 def _other_files(folder: Path, saves: list[str], wanted: str) -> dict[str, Any]:
     """The files outside `saves` whose paths match `wanted`, with their modification times."""
-    known, stamps, seen = {*saves}, {}, 0
+    known, is_wanted, seen = {*saves}, re.compile(wanted).search, 0
+    stamps: dict[str, int] = {}
     searched = [""]
     for below in searched:
-        entries = _entries(folder / below)
+        entries = {entry.name: entry for entry in _entries(folder / below)}
         if (seen := seen + len(entries)) > MAX_OTHER_FILES and below:
             break
-        for entry in () if below and any(entry.name == RECORD for entry in entries) else entries:
-            path = join(below, entry.name)
-            if path in known or entry.name in NOT_SEARCHED or entry.name in COPIES or entry.name.startswith("."):
+        files = []
+        for name, entry in () if below and RECORD in entries else entries.items():
+            if (path := f"{below}{name}") in known or name in NOT_SEARCHED or name in COPIES or name.startswith("."):
                 continue
-            if entry.is_dir(follow_symlinks=False):
-                searched.append(path)
-            elif re.search(wanted, path) and not entry.is_symlink() and (stat := _stat(entry.path)):
-                stamps[path] = stat.st_mtime_ns
+            if not entry.is_dir():
+                files += [path] if is_wanted(path) and not entry.is_symlink() else []
+            elif not entry.is_symlink() or (is_wanted(name) and _leads_away(entry.path, folder)):
+                searched.append(f"{path}/")
+        # A few stand for a save's many shards.
+        files.sort(key=lambda path: (len(path), path))
+        stamps |= {path: stat.st_mtime_ns for path in files[-SAMPLED_FILES:] if (stat := _stat(f"{folder}/{path}"))}
     return {"stamps": stamps}
 
 
-def _contents(folder: Path, save: str) -> tuple[str, list[str]]:
-    path = f"{folder}/{save}"
-    if os.path.isfile(path):
-        parent, _, name = path.rpartition("/")
-        return f"{parent}/", [name]
-    return f"{path}/", list(_walk(f"{path}/"))
+def _leads_away(link: str, folder: Path) -> bool:
+    return not (Path(link).resolve().is_relative_to(folder.resolve()) or _leads_back(link))
+
+
+def _contents(folder: Path, save: list[str]) -> tuple[str, list[str]]:
+    """The folder that its paths count from: its own, or its parent where it is a file or has several entries."""
+    path = f"{folder}/{save[0]}"
+    if len(save) == 1 and not os.path.isfile(path):
+        return f"{path}/", list(_walk(f"{path}/"))
+    root, names = f"{os.path.dirname(path)}/", map(os.path.basename, save)
+    present = (name for name in names if os.path.exists(root + name))
+    return root, [
+        path for name in present for path in (_walk(root, f"{name}/") if os.path.isdir(root + name) else [name])
+    ]
 
 
 def _entries(folder: Path | str) -> list[os.DirEntry[str]]:

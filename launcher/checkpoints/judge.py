@@ -110,8 +110,12 @@ class Judge:
     def shape(self, save: Save) -> dict[str, int]:
         """How many files of each kind it holds."""
         listing, layout = self.snapshot.listing(save), self.layout(save)
-        parts = () if listing.is_file else filter(re.compile(layout.parts).fullmatch, listing.paths)
+        parts = filter(re.compile(layout.parts).fullmatch, listing.paths)
         shape = Counter(VARYING.sub("*", path) for path in parts)
+        for other in self.snapshot.companions(save):
+            if part := other.all_saves.get(save.name):
+                kinds = Judge(other).shape(part).items()
+                shape.update({f"{other.path.name}/{kind}": count for kind, count in kinds if kind != RANKS})
         return {**shape, RANKS: ranks} if (ranks := layout.ranks(listing)) else dict(shape)
 
     @cached_property
@@ -162,7 +166,7 @@ class Judge:
     def _is_ignorance(self, save: Save, doubt: str) -> bool:
         """A rule that rejects every save is our mistake, if the trainer committed one or went on from it."""
         precedents, kind = self._precedents(save), VARYING.sub("*", doubt)
-        if not all(kind in {VARYING.sub("*", text) for text in self._doubts(other)} for other in precedents):
+        if not all(kind in self._kinds_of_doubt(other) for other in precedents):
             return False
         # Once rotation has removed the saves before it, the record stands for them.
         went_on = bool(self._shapes_before(save)) or self._record.first_seen not in (None, save.step)
@@ -170,11 +174,28 @@ class Judge:
             return self.is_committed(save) and bool(precedents)
         if self.layout(save) is generic.LAYOUT and went_on:
             return True
-        return any(map(self.is_committed, (save, *precedents)))
+        named = self._tracked_save(save)
+        return (
+            self.is_committed(save)
+            or bool(named and kind in self._kinds_of_doubt(named))
+            or any(map(self.is_committed, precedents))
+        )
+
+    def _kinds_of_doubt(self, save: Save) -> set[str]:
+        return {VARYING.sub("*", text) for text in self._doubts(save)}
+
+    def _tracked_save(self, save: Save) -> Save | None:
+        tracked = self.tracked(save)
+        return next(
+            (other for other in self.snapshot.saves if (other.step, other.folder) == (tracked, save.folder)), None
+        )
 
     def _shapes_before(self, save: Save) -> list[tuple[int, dict[str, int]]]:
         """Newest first."""
-        shapes = {int(step): shape for step, shape in self._record.shapes.items() if int(step) < save.step}
+        saves = self.snapshot.saves
+        of_other_series = {one.step for one in self.snapshot.all_saves.values()} - {one.step for one in saves}
+        shapes = {int(step): shape for step, shape in self._record.shapes.items()}
+        shapes = {step: shape for step, shape in shapes.items() if step < save.step and step not in of_other_series}
         shapes |= {other.step: self.shape(other) for other in self._precedents(save)}
         return sorted(shapes.items(), key=lambda item: -item[0])
 
@@ -182,58 +203,59 @@ class Judge:
         """What the job's earlier saves have, and this one has not."""
         if not (shapes := self._shapes_before(save)):
             return None
-        is_generic, is_committed = self.layout(save) is generic.LAYOUT, self.is_committed(save)
+        layout, is_committed = self.layout(save), self.is_committed(save)
         (step, expected), found = shapes[0], self.shape(save)
-        for _, shape in shapes[1:2] if is_generic else ():  # what varies between its saves proves nothing
+        for _, shape in shapes[1:2] if layout is generic.LAYOUT else ():  # what varies between its saves proves nothing
             expected = {kind: min(count, shape[kind]) for kind, count in expected.items() if kind in shape}
-        fewer = {kind: (found.get(kind, 0), count) for kind, count in expected.items() if found.get(kind, 0) < count}
-        fewer.pop(RANKS, None)
-        is_resized = found.get(RANKS, 0) != expected.get(RANKS, 0) and RANKS in found and RANKS in expected
-        for kind, (count, _) in sorted(fewer.items()):
+        ranks = found.pop(RANKS, None), expected.get(RANKS)
+        is_resized = None not in ranks and ranks[0] != ranks[1]
+        if is_committed and found and found.keys().isdisjoint(expected):  # the job has changed its format
+            return None
+        fewer = {}
+        for kind, usual in sorted(expected.items()):
+            if 0 < (count := found.get(kind, 0)) < usual:
+                fewer[kind] = count, usual
             # With one rank, HF Trainer leaves the rank out of a name.
-            if not count and not (is_generic and is_committed) and not (is_resized and kind.replace("_*", "") in found):
+            is_renamed = is_resized and kind.replace("_*", "") in found
+            if not (count or kind == RANKS or is_renamed or (is_committed and re.fullmatch(layout.excused, kind))):
                 return f"{kind} is missing, which step {step} has"
-        fewer = {kind: counts for kind, counts in fewer.items() if counts[0]}
-        if (
-            fewer
-            and not is_resized
-            and not (is_committed and RANKS not in found and self._may_have_shrunk(step, fewer))
-        ):
+        if fewer and not is_resized and not (is_committed and not ranks[0] and self._may_have_shrunk(step, fewer)):
             kind, (count, usual) = min(fewer.items())
             return f"it has {count} of the {usual} files {kind} that step {step} has"
-        before = next(iter(self._precedents(save)), None) if is_generic else None
-        holders = self.snapshot.listing(save).holders
-        if before and holders < (usual := self.snapshot.listing(before).holders):
-            return f"it is on {holders} of the {usual} nodes that hold {before.name}"
-        return None
+        return next(self._lacks_on_a_disk(save), None)
+
+    def _lacks_on_a_disk(self, save: Save) -> Iterator[str]:
+        ours = self.snapshot.listing(save)
+        for before in self._precedents(save)[:1]:
+            theirs = self.snapshot.listing(before)
+            if self.layout(save) is generic.LAYOUT and ours.holders < theirs.holders:
+                yield f"it is on {ours.holders} of the {theirs.holders} nodes that hold {before.name}"
+            for path, count in ours.copies.items():
+                if count < (usual := theirs.copies.get(path, 0)) and path.endswith(DATA):
+                    yield f"{path} is on {count} of the {usual} nodes that hold it in {before.name}"
 
     def _may_have_shrunk(self, earlier: int, fewer: Mapping[str, tuple[int, int]]) -> bool:
-        """A job can move to fewer ranks only between two attempts, and not by a single rank."""
+        """A job can move to fewer ranks only between two attempts. With the same settings, not by a single rank."""
         record = self._record
-        same_attempt = record.searched and (record.resumed is None or earlier > record.resumed)
-        return not same_attempt and all(2 <= count <= usual - 2 for count, usual in fewer.values())
+        if record.searched and (record.resumed is None or earlier > record.resumed):
+            return False
+        return record.is_changed or all(2 <= count <= usual - 2 for count, usual in fewer.values())
 
     def _faults_of_other_parts(self, save: Save) -> Iterator[str]:
         for other in self.snapshot.companions(save):
             part = other.all_saves.get(save.name)
             if fault := Judge(other).fault(part) if part else "it is missing":
                 yield f"{other.path.name}/{save.name}: {fault}"
-        if self.snapshot.search.pattern:  # which may name one file for each rank
-            peers = [other for other in self.snapshot.saves if (other.step, other.folder) == (save.step, save.folder)]
-            for peer in peers:
-                if peer != save and (fault := _certain(self._faults_in_listing(peer)) or _certain(self._doubts(peer))):
-                    yield fault
-            earlier = Counter((other.step, other.folder) for other in islice(self._before(save), 4096))
-            if len(peers) < (usual := next(iter(earlier.values()), 0)):
-                yield f"only {len(peers)} of its {usual} files are there"
 
     def _tracker_objection(self, save: Save) -> str | None:
         """A save that looks whole may lie above the tracker, which can lag or stop. It may also be an older run's."""
         tracked = self.tracked(save)
         if tracked is None or save.step <= tracked or save.step == self._record.newest:
             return None
-        beside = [other for other in self.snapshot.saves if other.folder == save.folder]
-        named = next((other for other in beside if other.step == tracked), None)
+        beside, named = (
+            (other for other in self.snapshot.saves if other.folder == save.folder),
+            self._tracked_save(save),
+        )
         if named and self._was_written_before(save, named):
             return f"it is an older run's: the tracker is at step {tracked}, which was saved later"
         if self.layout(save) is generic.LAYOUT and named and sum(other.step > tracked for other in beside) == 1:

@@ -16,14 +16,16 @@ SET_ASIDE = "set-aside"
 
 WEIGHTS = (".safetensors", ".distcp", ".bin", ".pt", ".pth", ".ckpt")
 STATE = (*WEIGHTS, ".npz", ".npy", ".pkl", ".pickle", ".msgpack", ".h5", ".keras", ".pdparams")
-LOG = re.compile(r"\.(log|out|err|jsonl|csv|md|png|jpg|html|wandb)$|tfevents|stdout|stderr|(^|[/._-])logs?([/._-]|$)")
+LOG = re.compile(
+    r"\.(log|out|err|jsonl|csv|md|png|jpe?g|gif|svg|pdf|wav|mp4|html|wandb)$|tfevents|stdout|stderr|(^|[/._-])logs?([/._-]|$)"
+)
 # Copies and by-products of a save, which nobody resumes from.
 EXPORT = re.compile(
-    r"(^|[/._-])(best|final|exports?|hf|merged|evals?|backups?|bak|old|archived?|init|pretrained)($|[/._\d-])|2hf",
+    r"(^|[/._-])(best|final|exports?|hf|merged|evals?|results?|scores?|metrics|predictions?|generations?|samples?|backups?|bak|old|archived?|init|pretrained)($|[/._\d-])|2hf",
     re.IGNORECASE,
 )
-# A folder that a trainer makes anew at each start: ms-swift's, Lightning's, or any with a date in its name.
-RUN_FOLDER = re.compile(r"[^/]*20\d\d[-_.]?[01]\d[-_.]?[0-3]\d[^/]*|\bversion_\d+")
+# What differs in the name of a folder that a trainer makes anew at each start: ms-swift's, Lightning's, or a date.
+RUN_FOLDER = re.compile(r"(\bv\d+-)?20\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_T:.]?\d)*|\bversion_\d+")
 
 
 class Save(NamedTuple):

@@ -27,7 +27,7 @@ class Move:
             if os.path.lexists(folder / source) and not os.path.lexists(folder / target):
                 (folder / target).parent.mkdir(parents=True, exist_ok=True)
                 with contextlib.suppress(FileNotFoundError):
-                    (folder / source).rename(folder / target)
+                    _rename(folder / source, folder / target)
 
     def __str__(self) -> str:
         places = dict.fromkeys(f"{os.path.dirname(target) or '.'}/" for target in self.targets.values())
@@ -157,6 +157,17 @@ class Return:
             _carry(outside(folder), folder)
             with contextlib.suppress(OSError):
                 outside(folder).rmdir()
+
+
+def _rename(source: Path, target: Path) -> None:
+    try:
+        source.rename(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV or SET_ASIDE not in target.parts:
+            raise
+        # It lies in a subfolder that is another disk, and is too large to cross.
+        source.with_name(SET_ASIDE).mkdir(exist_ok=True)
+        source.rename(source.with_name(SET_ASIDE) / f"{source.name}-{os.urandom(3).hex()}")
 
 
 def _carry(source: Path, target: Path) -> None:

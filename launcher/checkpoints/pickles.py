@@ -3,8 +3,8 @@
 import re
 
 MAX_PICKLE_BYTES = 64 << 20
-# After a key come the opcode that memoizes it, if any, and then an integer of one, two or four bytes.
-INTEGER = rb"(?:q.|r....|\x94)?(?:K(.)|M(..)|J(....))"
+MEMO = rb"(?:q(.)|r(....)|\x94)?"
+INTEGER = rb"(?:K(.)|M(..)|J(....))"
 
 
 def read_pickle(path: str) -> bytes:
@@ -21,6 +21,11 @@ def read_pickle(path: str) -> bytes:
 
 
 def pickled_number(pickle: bytes, key: str) -> int | None:
+    """A key is spelt out at its first use, which may be an optimizer's, and referred to by number after that."""
     length = re.escape(bytes([len(key)]))
-    found = re.search(rb"(?:X%b\0\0\0|\x8c%b)%b%b" % (length, length, key.encode(), INTEGER), pickle, re.DOTALL)
+    spelt = rb"(?:X%b\0\0\0|\x8c%b)%b%b" % (length, length, key.encode(), MEMO)
+    uses = [spelt]
+    for short, long in re.findall(spelt, pickle, re.DOTALL):
+        uses += [re.escape(b"h" + short if short else b"j" + long)] if short or long else []
+    found = next(filter(None, (re.search(use + INTEGER, pickle, re.DOTALL) for use in uses)), None)
     return int.from_bytes(found[found.lastindex or 0], "little") if found else None

@@ -41,6 +41,7 @@ class Record:
     # Of the latest attempt: the step that it was told to resume from, and the first that it began to save.
     resumed: int | None = None
     first_seen: int | None = None
+    is_changed: bool = False  # its settings differed from the attempt's before
     # What the trainer printed under the present settings.
     total: int | None = None
     epoch_steps: int | None = None
@@ -50,9 +51,13 @@ class Record:
     # What we wrote in a tracker that the trainer never has. Such a tracker says nothing about later steps.
     own_trackers: list[int] = field(default_factory=list)
     # What was there when the job began, and is not its own: saves of another series, and what only looks like a save.
-    foreign: list[str] = field(default_factory=list)
+    # Each has its modification time, since the job may write it anew.
+    foreign: dict[str, int] = field(default_factory=dict)
     unknown: dict[str, int] = field(default_factory=dict)
     searched: bool = False  # whether those two have been noted
+    # The series that it began with, and those that it was seen to write.
+    inherited: list[str] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
 
     # Saves in set-aside/ that this job left unfinished: the only ones that may be deleted to make room.
     unfinished: list[str] = field(default_factory=list)
@@ -96,7 +101,7 @@ def parse(text: str, folder: Path) -> Record | None:
             raise ConfigError(f"{folder / RECORD} was written by a later launch-cluster; upgrade this one")
         keys = {key.name: STORED_AS.get(key.name, key.name) for key in fields(Record)}
         record = Record(**{name: data[key] for name, key in keys.items() if key in data})
-        if _well_typed(record):
+        if _well_typed(record) and all(int(step) >= 0 and {**shape} == shape for step, shape in record.shapes.items()):
             return record
     except (ValueError, LookupError, TypeError, RecursionError):
         pass

@@ -21,7 +21,7 @@ NAMED_AS_A_SAVE = re.compile(r"ckpt|checkpoint|snap|save|step|iter|epoch", re.IG
 def require_one_series(snapshot: Snapshot) -> None:
     """Series that appear while a job runs are its own. Of those that were there before, it cannot tell."""
     if len(snapshot.series) > 1 and not snapshot.record.searched:
-        newest = [max(series) for series in snapshot.series]
+        newest = [max(series) for series in snapshot.series.values()]
         paths = some_of([save.path for save in newest], limit=3)
         raise ConfigError(
             f"{snapshot.path} holds the checkpoints of several runs ({paths}). Name this job's in base.conf, as in"
@@ -30,20 +30,26 @@ def require_one_series(snapshot: Snapshot) -> None:
 
 
 def require_known_saves(
-    snapshot: Snapshot, options: ResumeOptions, resume: Save | None, present: Mapping[str, int], *, recorded: bool
+    snapshot: Snapshot,
+    options: ResumeOptions,
+    resume: Save | None,
+    present: Mapping[str, unknown.Unknown],
+    *,
+    recorded: bool,
 ) -> None:
     record = snapshot.record
     if recorded and record.searched and not record.finished:
-        written = [path for path, stamp in present.items() if record.unknown.get(path) != stamp]
-        lost, which = unknown.later_than(resume, written, present), "the trainer wrote"
+        written = [path for path, save in present.items() if record.unknown.get(path) != save.stamp]
+        lost, which = unknown.lost_by(resume, written, present), "the trainer wrote"
     else:
-        lost, which = [path for path in present if not resume and _is_a_runs(snapshot.path / path, options)], "there is"
+        earlier = (path for path in present if not resume and _is_a_runs(snapshot.path / path, options))
+        lost, which = unknown.lost_by(None, earlier, present), "there is"
     if lost:
         start = f"from step {resume.step}" if resume else "from the beginning"
         raise LaunchError(
             f"{which} {snapshot.path / lost[-1]}, which looks like a checkpoint, but under an unknown name."
             f" Stopping, because training would start {start} and could overwrite it. To resume from it, add this line"
-            f" to base.conf: checkpoint_pattern={unknown.pattern_for(lost[-1])}\nTo start a new job, add --fresh"
+            f" to base.conf: checkpoint_pattern={unknown.pattern_for_all(lost)}\nTo start a new job, add --fresh"
         )
 
 
@@ -51,7 +57,7 @@ def _is_a_runs(path: Path, options: ResumeOptions) -> bool:
     """Of what was there before the job, only this is taken for training that a start from step 0 would lose."""
     is_loaded = any(loaded.is_relative_to(path) for loaded in options.protected)
     is_numbered = "{step}" in unknown.pattern_for(path.name)
-    return is_numbered and bool(NAMED_AS_A_SAVE.search(path.name)) and not (is_loaded or EXPORT.search(path.name))
+    return is_numbered and bool(NAMED_AS_A_SAVE.search(path.stem)) and not (is_loaded or EXPORT.search(path.name))
 
 
 def refuse_to_lose(

@@ -1,6 +1,7 @@
 """Finding the checkpoint that --resume-from names. The user's word outweighs the tracker and the record."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from launcher.checkpoints.judge import Judge
@@ -14,10 +15,9 @@ from launcher.errors import ConfigError
 def find_save(snapshot: Snapshot, wanted: str) -> tuple[Snapshot, Save]:
     """The save, and the folder that its path counts from."""
     here = snapshot.at("", deep=True)
-    named = (save for save in reversed(here.saves) if wanted.rstrip("/") in (str(save.step), save.name, save.path))
-    if wanted.isdecimal():
-        named = (save for save in reversed(here.saves) if save.step == int(wanted))
-    found = next(((here, save) for save in named), None) or (_at_path(here, wanted) if not wanted.isdecimal() else None)
+    spellings = {wanted.rstrip("/"), int(wanted) if wanted.isdecimal() else None}
+    named = ((here, save) for save in reversed(here.saves) if spellings & {save.step, save.name, save.path})
+    found = next(named, None) or (None if wanted.isdecimal() else _at_path(here, wanted))
     if not found:
         present = some_of([save.path for save in reversed(here.saves)]) or "none"
         raise ConfigError(
@@ -35,11 +35,16 @@ def _at_path(here: Snapshot, wanted: str) -> tuple[Snapshot, Save] | None:
     path = Path(os.path.abspath(os.path.expanduser(wanted)))
     for part in (part for spelling in (path, path.resolve()) for part in (spelling, *spelling.parents[:4])):
         place = Path(os.path.relpath(part.parent.resolve() / part.name, here.path.resolve()))
-        if save := here.all_saves.get(str(place)):
+        if save := _containing(here, str(place), here.saves):
             return here, save
         # A save from set-aside/ returns to the subfolder that it came from.
         depth = 1 + place.parts[1].isdecimal() if place.parts[:1] == (SET_ASIDE,) and place.parts[2:] else 0
         source = here.at(Path(*place.parts[:depth]), deep=True) if depth else here.at(part.parent)
-        if save := source.all_saves.get(os.path.relpath(here.path / place, source.path) if depth else part.name):
+        inner = os.path.relpath(here.path / place, source.path) if depth else part.name
+        if save := _containing(source, inner, source.all_saves.values()):
             return source, save
     return None
+
+
+def _containing(snapshot: Snapshot, path: str, saves: Iterable[Save]) -> Save | None:
+    return next((save for save in saves if path in snapshot.members(save)), None)

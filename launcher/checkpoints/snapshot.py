@@ -1,7 +1,7 @@
 """One look at a checkpoint folder, on the union of the nodes' disks. It changes nothing."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,9 +18,15 @@ from launcher.checkpoints.record import Record
 from launcher.errors import LaunchError
 
 AskPeers = Callable[[dict[str, Any]], list[Any]]
-# At the top of the folder these are the job's saves, whatever else is there, and they count as one series.
+# These count as one series. With them at the top of the folder, no subfolder holds the job's saves.
 MAIN_NAMES = ("global_step_{step}", "iter_{step}", "checkpoint-{step}", "global_step{step}")
+MAIN_SERIES = f"/{MAIN_NAMES[0]}"
 UNNUMBERED = -1
+
+
+def series_of(save: Save) -> str:
+    """Run folders, as ms-swift and Lightning make at each start, continue one series."""
+    return f"{RUN_FOLDER.sub('*', save.folder)}/{MAIN_NAMES[0] if save.pattern in MAIN_NAMES else save.pattern}"
 
 
 @dataclass(frozen=True)
@@ -61,49 +67,78 @@ class Snapshot:
         for survey in surveys:
             for path, text in survey["trackers"].items():
                 self.trackers[path].append(text)
-        found = (save for survey in reversed(surveys) for save in survey["saves"])
-        self.all_saves = {path: Save(UNNUMBERED if step is None else step, path, form) for step, path, form in found}
+        # The user's pattern may name several entries of one step, as for each rank. The first stands for them all.
+        groups: defaultdict[object, set[str]] = defaultdict(set)
+        found = {path: (step, form) for survey in reversed(surveys) for step, path, form in survey["saves"]}
+        for path, (step, _) in found.items():
+            groups[(path.rpartition("/")[0], step) if search.pattern else path].add(path)
+        self._members = {min(paths): sorted(paths) for paths in groups.values()}
+        steps = {path: found[path] for path in self._members}
+        self.all_saves = {
+            path: Save(UNNUMBERED if step is None else step, path, form) for path, (step, form) in steps.items()
+        }
         self._listings: dict[str, Listing] = {}
         self._others: dict[tuple[str, bool], Snapshot] = {}
 
     @cached_property
     def saves(self) -> list[Save]:
         """The job's own, oldest first. Of two at one step, a numbered name comes later than `last.ckpt`."""
-        saves = (save for series in self.series for save in series)
+        saves = (save for series in self.series.values() for save in series)
         return sorted(saves, key=lambda save: (save.step, not save.name.startswith("last"), _natural(save.path)))
 
     @cached_property
-    def series(self) -> list[list[Save]]:
-        """The likeliest series. Run folders, as ms-swift and Lightning make at each start, continue one series."""
-        groups = defaultdict(list)
-        foreign = {*self.record.foreign}
+    def series(self) -> dict[str, list[Save]]:
+        """The likeliest to be the job's, by `series_of`."""
+        groups: dict[str, list[Save]] = {}
         for save in self.all_saves.values():
-            if save.path not in foreign:
-                form = MAIN_NAMES[0] if save.pattern in MAIN_NAMES else save.pattern
-                groups[RUN_FOLDER.sub("*", save.folder), form].append(save)
+            if save.path not in self.record.foreign:
+                groups.setdefault(series_of(save), []).append(save)
+        if MAIN_SERIES in groups and not self.search.folders:
+            groups = {key: saves for key, saves in groups.items() if not saves[0].folder}
         if len(groups) < 2:
-            return list(groups.values())
-        ranks = {key: self._rank(*key, max(saves)) for key, saves in groups.items()}
-        return [saves for key, saves in groups.items() if ranks[key] == max(ranks.values())]
+            return groups
+        ranks = {key: self._rank(key, sorted(saves)) for key, saves in groups.items()}
+        return {key: saves for key, saves in groups.items() if ranks[key] == max(ranks.values())}
 
-    def _rank(self, folder: str, form: str, newest: Save) -> tuple[bool | int, ...]:
-        if self.search.folders and form == MAIN_NAMES[0]:
-            return (True,)
-        listing = self.listing(newest)
-        has_weights = any(path.endswith(STATE) for path in listing.paths)
-        order = NAMES.index(form) if form in NAMES else 0
-        depth = len(Path(folder).parts)
-        return not folder and form == MAIN_NAMES[0], bool(recognise(listing)), has_weights, -depth, -order
+    def _rank(self, series: str, saves: list[Save]) -> tuple[int, ...]:
+        """A trainer may write exports and samples under names like its saves'."""
+        if self.search.folders and saves[0].pattern in MAIN_NAMES:
+            return (2,)
+        listings = [self.listing(save) for save in saves[-3:]]
+        has_weights = series == MAIN_SERIES or any(path.endswith(STATE) for one in listings for path in one.paths)
+        is_written = series in self.record.written or series not in self.record.inherited
+        return (
+            any(map(recognise, listings)),
+            any("optim" in listing.text for listing in listings),
+            has_weights and is_written,
+            series == MAIN_SERIES,
+            has_weights,
+            -len(Path(saves[0].folder).parts),
+            -NAMES.index(saves[0].pattern) if saves[0].pattern in {*NAMES} - {*MAIN_NAMES} else 0,
+        )
+
+    def members(self, save: Save) -> list[str]:
+        return self._members.get(save.path, [save.path])
+
+    def parts(self, save: Save) -> list[str]:
+        """All that must move with it."""
+        return [*(self.prefix(other) + save.name for other in self.companions(save)), *self.members(save)]
+
+    def prefix(self, other: "Snapshot") -> str:
+        return os.path.relpath(other.path, self.path) + "/"
 
     def listing(self, save: Save) -> Listing:
         if save.path not in self._listings:
             # A protected save counts again once the trainer has written it anew, so its old files are left out.
-            answers = self._disks.ask("list", save=save.path, ignored_stamps=self.record.protected.get(save.path, []))
+            answers = self._disks.ask(
+                "list", save=self.members(save), ignored_stamps=self.record.protected.get(save.path, [])
+            )
             self._listings[save.path] = Listing(
                 save,
                 paths=frozenset(path for answer in answers for path in answer["paths"]),
                 notes=_union(answer["notes"] for answer in answers),
                 holders=sum(bool(answer["paths"]) for answer in answers),
+                copies=Counter(path for answer in answers for path in answer["paths"]) if answers[1:] else {},
                 is_file=any(answer["is_file"] for answer in answers),
                 trainer=self.search.trainer,
             )
@@ -117,24 +152,26 @@ class Snapshot:
 
     def stamps(self, save: Save) -> dict[str, int]:
         """Its files' modification times. Of a name that several nodes hold, each node's."""
-        answers = enumerate(self._disks.ask("measure", save=save.path))
+        answers = enumerate(self._disks.ask("measure", save=self.members(save)))
         return {f"{disk}/{path}": stamp for disk, answer in answers for path, stamp in answer["stamps"].items()}
 
-    def has_room_for(self, path: str) -> bool:
-        return all(answer["fits"] for answer in self._disks.ask("measure", save=path))
+    def has_room_for(self, save: Save) -> bool:
+        return all(answer["fits"] for answer in self._disks.ask("measure", save=self.members(save)))
 
     def other_files(self, wanted: str) -> dict[str, int]:
-        companions = [
-            os.path.relpath(other.path, self.path) for save in self.saves[-1:] for other in self.companions(save)
-        ]
-        answers = self._disks.ask("other_files", saves=[*self.all_saves, *companions], wanted=wanted)
-        return _union(answer["stamps"] for answer in answers)
+        companions = [self.prefix(other)[:-1] for save in self.saves[-1:] for other in self.companions(save)]
+        known = [*(path for paths in self._members.values() for path in paths), *companions]
+        return _union(answer["stamps"] for answer in self._disks.ask("other_files", saves=known, wanted=wanted))
+
+    def last_written(self, save: Save) -> int:
+        return max(self.stamps(save).values(), default=0)
 
     def companions(self, save: Save) -> list["Snapshot"]:
         """The folders that hold the rest of `save`."""
         parent, _, name = save.folder.rpartition("/")
         others = [self.at(folder) for folder in self.search.companions]
-        if name in COMPANIONS and (other := self.at(os.path.join(parent, COMPANIONS[name]))).all_saves:
+        other = self.at(os.path.join(parent, COMPANIONS[name])) if name in COMPANIONS else None
+        if other and (other.all_saves or other.trackers):
             others.append(other)
         return others
 

@@ -8,21 +8,24 @@ from pathlib import Path
 
 from launcher.checkpoints import record as records
 from launcher.checkpoints import trackers
-from launcher.checkpoints.decide import Decision, Resume, Situation, decide, make_room, parts_of, recover, review
+from launcher.checkpoints.decide import Decision, Resume, Situation, decide, review
 from launcher.checkpoints.fallback import Death, Fallback
 from launcher.checkpoints.judge import Judge
 from launcher.checkpoints.layouts import LAYOUTS, accelerate, generic
 from launcher.checkpoints.names import KEPT, RECORD, SET_ASIDE, Save, outside, some_of
-from launcher.checkpoints.operations import Delete, Keep, Leave, Operation, Return, Write
+from launcher.checkpoints.operations import Delete, Keep, Leave, Return, Write
 from launcher.checkpoints.options import ResumeOptions, is_new_job
 from launcher.checkpoints.record import Record
+from launcher.checkpoints.recovery import recover
 from launcher.checkpoints.roll_back import find_save
-from launcher.checkpoints.snapshot import AskPeers, Disks, Snapshot
+from launcher.checkpoints.set_aside import make_room
+from launcher.checkpoints.snapshot import AskPeers, Disks, Snapshot, series_of
 from launcher.checkpoints.unknown import unknown_saves
 from launcher.checkpoints.watch import Watch
 from launcher.errors import LaunchError
 from launcher.log import logger
 
+MOST_SERIES = 200
 NOT_EMPTY = re.compile("not empty|non-?empty|already exists", re.IGNORECASE)
 DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
 
@@ -66,7 +69,7 @@ class JobStore:
         self._undo_fallback = True
         self._watch: Watch | None = None
         self._seen = Seen(None)
-        self._keeps = self._said_no_room = self._wants_empty = False
+        self._keeps = self._wants_empty = False
         self._saved = self._trouble = ""
 
     def open(self, options: ResumeOptions, *, quiet: bool = False, is_ours: bool = False) -> int | None:
@@ -115,11 +118,12 @@ class JobStore:
     def preview(self) -> Decision:
         """Where a save must first be brought back, only that is shown."""
         with self._mutex:
-            snapshot = self._look()
-            record, operations = recover(snapshot, end_fallback=self._undo_fallback)
-            if any(not isinstance(operation, Delete) for operation in operations) and not self._situation.new_job:
-                return Decision(record, operations=operations)
-            return decide(snapshot, self._options, self._situation)
+            snapshot = self._look_anew()
+            recovery, situation = recover(snapshot, {}, end_fallback=self._undo_fallback), self._situation
+            if recovery.path and not (situation.new_job or situation.roll_back):
+                resume = Resume(recovery.record.newest or 0, snapshot.path / recovery.path, "brought back")
+                return Decision(recovery.record, resume=resume, operations=recovery.operations)
+            return decide(snapshot, self._options, situation)
 
     def would_change(self) -> bool:
         """Whether an attempt that is under way would have begun otherwise, had the present options been known."""
@@ -143,7 +147,9 @@ class JobStore:
         """For one that began from nothing before its folder was known."""
         with self._mutex:
             self.record.note(None)
-            self.record.unknown, self.record.searched = unknown_saves(self._look()), True
+            if not self.record.searched:
+                unknown = unknown_saves(self._look())
+                self.record.unknown, self.record.searched = {path: save.stamp for path, save in unknown.items()}, True
             self._enter(number, None, keep=False)
 
     def look(self) -> Seen:
@@ -235,14 +241,23 @@ class JobStore:
     def _look(self, options: ResumeOptions | None = None) -> Snapshot:
         return Snapshot(self._disks, (options or self._options).search, self.record)
 
+    def _look_anew(self) -> Snapshot:
+        """A foreign save that the trainer has written anew is the job's."""
+        snapshot, foreign = self._look(), self.record.foreign
+        saves = [save for save in snapshot.all_saves.values() if save.path in foreign]
+        self.record.foreign = {
+            save.path: foreign[save.path] for save in saves if snapshot.last_written(save) == foreign[save.path]
+        }
+        return snapshot
+
     def _recover(self) -> Snapshot:
         self._come_back()
-        snapshot = self._look()
-        record, operations = recover(snapshot, end_fallback=self._undo_fallback, rejected=self._situation.rejected)
-        self._disks.apply(*operations)
-        if any(not isinstance(operation, Delete) for operation in operations):
-            logger.warning("checkpoint %s is back in %s", record.newest, self._disks.path)
-        self.record, self._keeps, self._undo_fallback = record, False, False
+        snapshot = self._look_anew()
+        recovery = recover(snapshot, self._situation.rejected, end_fallback=self._undo_fallback)
+        self._disks.apply(*recovery.operations)
+        if recovery.path:
+            logger.warning("%s is back in %s", recovery.path, self._disks.path)
+        self.record, self._keeps, self._undo_fallback = recovery.record, False, False
         return self._look()
 
     def _settle(self) -> Decision:
@@ -257,6 +272,7 @@ class JobStore:
 
     def _enter(self, number: int, save: Save | None, *, keep: bool) -> None:
         record, options = self.record, self._options
+        record.is_changed = bool(record.changes(options.description))
         record.attempts, record.finished, record.digests = number + 1, False, record.digest(options.description)
         if options.flag and options.flag not in record.flags_used:
             record.flags_used.append(options.flag)
@@ -278,8 +294,12 @@ class JobStore:
         if not seen.resumed and (lower := watch.lower_save(snapshot)):
             self._seen = replace(seen, lower=snapshot.path / lower.path)
             return
-        if record.first_seen is None and (new := watch.new_saves(snapshot)):
-            record.first_seen = new[0].step
+        if new := watch.new_saves(snapshot):
+            record.first_seen = new[0].step if record.first_seen is None else record.first_seen
+            if watch.went_on_past(
+                record.newest, new[-1]
+            ):  # so the recorded save no longer shows what a whole one holds
+                record.shapes = {}
         review(judge, record)
         # A file that keeps its name may not tell its step.
         has_one_name = watch.resume and watch.resume.name == watch.resume.pattern
@@ -289,11 +309,16 @@ class JobStore:
         if save := judge.choose(above=-1 if record.newest is None else record.newest).save:
             record.note(save.step, len(snapshot.listing(save).paths))
             record.shapes[str(save.step)] = judge.shape(save)
+            record.written = sorted({*record.written, series_of(save)})[-MOST_SERIES:]
             record.end_fallback()
             is_proof = bool(watch.resume) and not seen.saved and (has_one_name or not is_rewritten)
+            if watch.resume and not (seen.saved or seen.resumed or is_proof):
+                logger.warning("the trainer saved step %d again, so it may not have resumed", watch.resume.step)
             self._seen = replace(seen, saved=True, resumed=seen.resumed or is_proof)
             self._let_go()
-            self._disks.apply(*map(self._at_home, make_room(snapshot, record, save.path)))
+            for room in make_room(snapshot, record, save):
+                logger.warning("to make room in %s: %s, which this job left unfinished", snapshot.path, room)
+                self._disks.apply(Delete([str(self._home / path) for path in room.paths]))
             self._say_if_short_of_room(snapshot, save)
         if self.is_outside and not self._must_be_outside(snapshot):
             self._come_back()
@@ -314,24 +339,21 @@ class JobStore:
 
     def _keep(self, snapshot: Snapshot, save: Save) -> None:
         is_overwritten = snapshot.listing(save).is_file and str(save.step) not in save.name
-        parts = (path for path in parts_of(snapshot, save) if not path.startswith("../"))
+        parts = (path for path in snapshot.parts(save) if not path.startswith("../"))
         self._disks.apply(*(Keep(path, copy=is_overwritten) for path in parts))
         self._keeps = True
 
     def _let_go(self) -> None:
         if self._keeps:
-            self._disks.apply(Delete([KEPT]), *[self._at_home(Delete([KEPT]))] * self.is_outside)
+            self._disks.apply(Delete([KEPT, str(self._home / KEPT)]))
             self._keeps = False
 
     def _say_if_short_of_room(self, snapshot: Snapshot, save: Save) -> None:
-        if not self._said_no_room and not snapshot.has_room_for(save.path):
-            self._said_no_room = True
-            earlier = [
-                one.path for one in snapshot.saves if one.step < save.step and one.step <= (self.record.resumed or 0)
-            ]
-            names = [*earlier, *[f"{SET_ASIDE}/"] * (SET_ASIDE in snapshot.entries)]
+        if not snapshot.has_room_for(save):
+            names = [one.path for one in snapshot.saves if one.step <= min(save.step - 1, self.record.resumed or -1)]
+            names += [f"{SET_ASIDE}/"] if SET_ASIDE in snapshot.entries else []
             hint = f". The trainer may never rotate what earlier attempts left: {some_of(names)}" if names else ""
-            logger.warning("%s has no room for another checkpoint like %s%s", self._disks.path, save.path, hint)
+            self._complain(f"{self._disks.path} has no room for another checkpoint{hint}")
 
     def _must_be_outside(self, snapshot: Snapshot) -> bool:
         """Many scripts refuse an output folder that is not empty, and some trainers rotate all that is in theirs."""
@@ -349,10 +371,9 @@ class JobStore:
         self._disks.apply(Return())
         self.is_outside = False
 
-    def _at_home(self, operation: Operation) -> Operation:
-        assert isinstance(operation, Delete)
-        home = outside(self._disks.path) if self.is_outside else Path()
-        return Delete([str(home / path) for path in operation.paths])
+    @property
+    def _home(self) -> Path:
+        return outside(self._disks.path) if self.is_outside else Path()
 
     def _commit(self) -> None:
         try:
@@ -367,11 +388,10 @@ class JobStore:
 
     def _save(self, *, create: bool = True) -> None:
         text = self.record.dump()
-        home = outside(self._disks.path) if self.is_outside else Path()
-        self._disks.apply(Write(str(home / RECORD), text, create))
+        self._disks.apply(Write(str(self._home / RECORD), text, create))
         self._saved = text
 
-    def _complain(self, error: LaunchError) -> None:
+    def _complain(self, error: object) -> None:
         if str(error) != self._trouble:
             self._trouble = str(error)
             logger.warning("%s", error)

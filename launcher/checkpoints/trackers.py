@@ -9,7 +9,6 @@ from launcher.checkpoints.layouts import COPIES, TRACKERS, generic, megatron, nu
 from launcher.checkpoints.layouts.base import BLANK
 from launcher.checkpoints.names import Save
 from launcher.checkpoints.operations import Copy, Link, Operation, Write
-from launcher.checkpoints.snapshot import Snapshot
 
 LINKS = ("latest", "last")
 
@@ -48,7 +47,7 @@ def point(judge: Judge, save: Save, source: Judge | None = None, prefix: str = "
             changes.operations.append(Link(prefix + link, save.name))
     for other in snapshot.companions(save):
         if part := other.all_saves.get(save.name):
-            theirs = point(Judge(other), part, prefix=_prefix(snapshot, other))
+            theirs = point(Judge(other), part, prefix=snapshot.prefix(other))
             changes.operations += theirs.operations
             changes.unwanted += theirs.unwanted
     return changes
@@ -73,13 +72,7 @@ def reset(judge: Judge, initial: Iterable[Save], new_job: bool, prefix: str = ""
         if [one.strip() for one in snapshot.trackers.get(path, ())] != [text] * snapshot.disk_count:
             changes.operations.append(Write(prefix + path, text))
     for other in snapshot.companions(snapshot.saves[-1]) if snapshot.saves else ():
-        theirs = reset(
-            Judge(other), [save for save in other.saves if save.step <= 1], new_job, _prefix(snapshot, other)
-        )
+        theirs = reset(Judge(other), [save for save in other.saves if save.step <= 1], new_job, snapshot.prefix(other))
         changes.operations += theirs.operations
         changes.unwanted += theirs.unwanted
     return changes
-
-
-def _prefix(snapshot: Snapshot, other: Snapshot) -> str:
-    return os.path.relpath(other.path, snapshot.path) + "/"

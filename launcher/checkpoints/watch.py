@@ -10,12 +10,18 @@ OLDEST = 3
 class Watch:
     def __init__(self, snapshot: Snapshot, resume: Save | None) -> None:
         self.resume = resume
+        self._steps: set[int] = set()  # of the saves that it was seen to begin
         self._before = {*snapshot.all_saves.values()}
         older = [save for save in snapshot.saves if resume and save.step < resume.step][:OLDEST]
         self._stamps = {save: snapshot.stamps(save) for save in [*older, *filter(None, [resume])]}
 
     def new_saves(self, snapshot: Snapshot) -> list[Save]:
         return [save for save in snapshot.saves if save not in self._before and save.step != UNNUMBERED]
+
+    def went_on_past(self, newest: int | None, save: Save) -> bool:
+        """Whether the trainer began `save` after one that never counted as whole."""
+        self._steps.add(save.step)
+        return any((newest or 0) < step < save.step for step in self._steps)
 
     def lower_save(self, snapshot: Snapshot) -> Save | None:
         """One that only a trainer that began below the resume point would write."""

@@ -8,7 +8,7 @@ import pytest
 from launcher.checkpoints.names import Search
 from launcher.checkpoints.store import preview
 from launcher.errors import ConfigError, LaunchError
-from tests.checkpoints.saves import content, launch, ray_name, save, snapshot, train, visible, write
+from tests.checkpoints.saves import age, content, launch, ray_name, save, snapshot, train, visible, write
 
 NESTED = ["swift", "accelerate", "torchtitan", "lightning", "ray-train", "openrlhf"]
 
@@ -78,7 +78,7 @@ def test_by_products_are_neither_resumed_from_nor_moved(root):
     assert resume.step == 10
     store, resume = launch(root, "second", fresh=True, clean=True)
     assert resume is store.begin_attempt(1, None) is None
-    assert len([name for name in snapshot(root) if not name.startswith(".")]) == 3
+    assert len([name for name in snapshot(root) if not name.startswith((".", "set-aside"))]) == 3
 
 
 def test_another_jobs_subfolder_is_not_this_ones(root):
@@ -114,6 +114,7 @@ def test_a_subfolders_saves_are_set_aside_and_not_deleted_unless_a_job_was_seen_
         ("it{}/state.json", "it{step}"),
         ("runs/2026-01-01_10-00/e3-iter{}-loss0.25.pth", "runs/*/e*-iter{step}-loss*.pth"),
         ("last.pt", "last.pt"),
+        ("logs/ckpt_{}.pt", "logs/ckpt_{step}.pt"),
     ],
 )
 def test_a_save_under_an_unknown_name_stops_a_restart_with_the_line_that_cures_it(root, name, pattern):
@@ -149,6 +150,7 @@ def test_models_logs_and_exports_stop_nothing(root):
     assert store.begin_attempt(1, None) is None
     save(root, 10, layout="hf")
     put(root, "model.safetensors", "best_step15/model.pt", "global_step15_hf/model.safetensors")
+    put(root, "predictions_step25.json", "viz/step25.gif", "dataset_1234567.pkl")
     assert store.begin_attempt(2, None).step == 10
 
 
@@ -170,3 +172,76 @@ def test_the_command_takes_the_jobs_folder_pattern_and_flags(root, cli):
 def test_the_command_shows_why_a_launch_would_stop(root, cli):
     put(root, "snapshot.10.dir/model.pt")
     assert "checkpoint_pattern=snapshot.{step}.dir" in json.loads(cli("checkpoints", root, "--json").stdout)["stop"]
+
+
+def test_a_users_copy_in_a_subfolder_is_never_deleted(root):
+    train(root, 10, layout="hf", finish=True)
+    (root / "keep").mkdir()
+    (root / "checkpoint-10").rename(root / "keep/checkpoint-10")
+    launch(root, "second", start_over=True, clean=True)
+    assert (root / "set-aside/keep/checkpoint-10/optimizer.pt").exists()
+
+
+def test_a_copy_in_a_subfolder_can_be_resumed_from_for_good(root):
+    train(root, 20, layout="hf")
+    save(root / "keep", 10, layout="hf")
+    store, resume = launch(root, "second", resume_from=str(root / "keep/checkpoint-10"))
+    assert resume.step == store.begin_attempt(1, None).step == 10
+
+
+@pytest.mark.parametrize(("whole", "export"), [("state/step_{}", "model/step_{}"), ("step_{}", "checkpoint-{}")])
+def test_whole_saves_outrank_the_weights_that_are_exported_beside_them(root, whole, export):
+    store, _ = launch(root)
+    put(root, *(f"{whole.format(20)}/{name}" for name in ("model.safetensors", "optimizer.bin", "random_states_0.pkl")))
+    put(root, f"{export.format(20)}/model.safetensors")
+    (root / whole.format(30)).mkdir()
+    assert store.begin_attempt(1, None).path == root / whole.format(20)
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_the_series_that_the_job_writes_outranks_one_that_was_there(root, fresh):
+    put(root, "checkpoint-5/model.safetensors", "step_10/model.pt")
+    age(root, 60)
+    store, _ = launch(root, fresh=fresh)
+    put(root, "step_10/model.pt")
+    assert store.begin_attempt(1, None).path == root / "step_10"
+
+
+def test_runs_that_differ_in_more_than_their_date_are_several(root):
+    put(root, "llama-20260101/checkpoint-500/model.pt", "qwen-20260302/checkpoint-100/model.pt")
+    with pytest.raises(ConfigError, match="several runs"):
+        launch(root)
+
+
+def test_a_pretrained_ckpt_is_no_save_of_lightnings(root):
+    put(root, "v1-5-pruned.ckpt", global_step=840_000)
+    assert launch(root)[1] is None
+
+
+def test_saves_behind_a_link_stop_a_restart_until_they_are_named(root):
+    (root.parent / "big").mkdir()
+    (root / "checkpoints").symlink_to("../big")
+    store, _ = launch(root)
+    put(root, "checkpoints/step-10/model.pt")
+    with pytest.raises(LaunchError, match=r"checkpoint_pattern=checkpoints/step-\{step\}"):
+        store.begin_attempt(1, None)
+    assert launch(root, "second", search=Search().named("checkpoints/step-{step}"))[1].step == 10
+
+
+def test_the_files_of_one_step_are_one_save(root):
+    put(root, "model_10.pt", "optim_10.pt")
+    store, _ = launch(root, fresh=True)
+    put(root, "model_20.pt", "optim_20.pt")
+    with pytest.raises(LaunchError, match=r"checkpoint_pattern=\*_\{step\}\.pt"):
+        store.begin_attempt(1, None)
+    put(root, "model_30.pt")
+    store, resume = launch(root, "second", search=Search("*_{step}.pt"))
+    for path in root.glob("*.pt"):
+        path.unlink()
+    assert resume.step == store.begin_attempt(1, None).step == 20
+    assert visible(root) == ["model_20.pt", "optim_20.pt", "set-aside"]
+
+
+def test_a_step_is_read_after_an_optimizers_key_of_that_name(root):
+    put(root, "last.pt", optimizer={"step": [1.0]}, step=200)
+    assert launch(root, search=Search("last.pt"))[1].step == 200

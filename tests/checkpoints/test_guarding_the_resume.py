@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from launcher.checkpoints.fallback import Death, Fallback
 from launcher.checkpoints.lock import Lock
 from launcher.checkpoints.names import RECORD, Search
+from launcher.checkpoints.store import preview
 from launcher.errors import ConfigError
 from tests.checkpoints.saves import TRACKER, age, content, cut_short, launch, save, snapshot, train, visible, write
 
@@ -30,6 +31,7 @@ def test_the_only_save_outlives_a_trainer_that_starts_again_and_rotates_it_away(
     save(root, 5, layout=layout)
     assert "5" in store.look().lower.name
     if killed:
+        assert preview(root).resume.step == 20
         assert launch(root, "second")[1].step == 20
         assert before.items() <= saves(root).items()
     else:
@@ -197,4 +199,15 @@ def test_a_save_that_was_once_whole_is_never_deleted_for_room(root, full):
     store = train(root, 10, 20)
     cut_short(root, 20)
     assert store.begin_attempt(1, None).step == 10
+    assert visible(root / "set-aside") == ["global_step_20"]
+
+
+def test_a_place_that_once_held_an_unfinished_save_may_later_hold_a_whole_one(root, request):
+    store = train(root, 10)
+    cut_short(root, 20)
+    store.begin_attempt(1, None)
+    shutil.rmtree(root / "set-aside")
+    save(root, 20)
+    request.getfixturevalue("full")
+    launch(root, "second", resume_from="10")
     assert visible(root / "set-aside") == ["global_step_20"]

@@ -164,7 +164,7 @@ def test_a_rotated_step_of_verls_async_modes_holds_no_weights(root):
     put(root / "global_step_10", "data.pt", "transfer_queue/metadata.json", "transfer_queue/controller_state.pkl")
     write(root, {TRACKER: b"10"})
     put(root / "global_step_20", "transfer_queue/metadata.json")
-    assert launch(root)[1].step == 20
+    assert chosen(root) == 20
     shutil.rmtree(root / "global_step_20")
     assert chosen(root) is None
 
@@ -232,3 +232,37 @@ def test_bridges_own_pointer_follows_a_roll_back_and_goes_with_a_new_job(root):
     assert snapshot(root)["latest_train_state.pt"] == snapshot(root)["iter_0000010/train_state.pt"]
     launch(root, "third", fresh=True)
     assert visible(root) == ["set-aside"]
+
+
+def test_weights_that_were_merged_into_an_earlier_save_are_not_needed(root):
+    save(root, 10, 20)
+    put(root / "global_step_10", "actor/huggingface/model.safetensors")
+    assert chosen(root) == 20
+
+
+def test_a_committed_save_may_be_in_another_format(root):
+    save(root, 10, layout="megatron")
+    save(root, 20, layout="megatron-dist")
+    assert chosen(root) == 20
+
+
+def test_a_shape_that_the_trainer_keeps_to_takes_the_place_of_a_rotated_one(root):
+    store, _ = launch(root)
+    for step, names in (10, ["model.pt", "ema.pt"]), (20, ["model.pt"]), (30, ["model.pt"]):
+        put(root / f"step_{step}", *names)
+        shutil.rmtree(root / f"step_{step - 10}", ignore_errors=True)
+        store.look()
+    assert store.begin_attempt(1, None).step == 30
+
+
+def test_a_tracker_that_stopped_long_ago_still_vouches_for_the_kinds_that_a_job_saves(root):
+    put(root, *(f"global_step_{step}/actor/model_world_size_1_rank_0.pt" for step in range(1, 7)))
+    write(root, {TRACKER: b"1"})
+    assert chosen(root) == 6
+
+
+def test_each_disk_that_held_a_whole_save_needs_the_next(root, tmp_path):
+    for disk in root, tmp_path / "peer":
+        save(disk, 10, 20, layout="hf")
+    (tmp_path / "peer/checkpoint-20/optimizer.pt").unlink()
+    assert launch(root, peers=[tmp_path / "peer"])[1].step == 10

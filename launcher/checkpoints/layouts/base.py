@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from launcher.checkpoints.names import WEIGHTS, Save
+from launcher.checkpoints.names import STATE, Save
 
-DATA = (*WEIGHTS, ".pkl", ".json", ".metadata")
+DATA = (*STATE, ".json", ".metadata")
 BLANK = "\ufeff \t\r\n"
 
 
@@ -27,7 +27,8 @@ class Listing:
     save: Save
     paths: frozenset[str]
     notes: Mapping[str, Any] = field(default_factory=dict)  # what the layouts' `notes` read in these files
-    holders: int = 1
+    holders: int = 1  # how many disks have some of it
+    copies: Mapping[str, int] = field(default_factory=dict)  # how many have each file, where there are several
     is_file: bool = False
     trainer: str = ""  # Search.trainer
 
@@ -80,6 +81,7 @@ class Layout:
     recognises: Callable[[Listing], bool]
     faults: Callable[[Listing], Iterable[str]] = lambda listing: ()
     parts: str = "(?!)"  # the files that every save of one job holds, and that a save is compared by
+    excused: str = "(?!)"  # those of them that a committed save may lack
     mark: str = "(?!)"  # a file that the trainer writes last
     tracker: Tracker | None = None
     ranks: Callable[[Listing], int | None] = lambda listing: None  # how many wrote it, where it says so itself

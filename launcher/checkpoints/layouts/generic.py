@@ -79,6 +79,7 @@ LAYOUT = Layout(
     recognises=lambda listing: True,
     # People evaluate and merge into a save, and what they leave there is no part of the next.
     parts=rf"(?!.*(?:{LOG.pattern}|{EXPORT.pattern})).*[^/\n]",
+    excused=".*",
     mark=MARK,
     files=_files,
     notes={".index.json": _indexed_shards},

@@ -10,6 +10,7 @@ from launcher.checkpoints.pickles import pickled_number, read_pickle
 
 # Where the step is in a folder that FSDP or DeepSpeed saved.
 SHARDED = ("meta.pt", "checkpoint/mp_rank_00_model_states.pt", "checkpoint/zero_pp_rank_0_mp_rank_00_model_states.pt")
+OWN_NAME = re.compile(r"last(-v\d+)?\.ckpt|.*(epoch|step)=")
 PATTERN = "*.ckpt"
 
 
@@ -24,10 +25,11 @@ def _numbers(folder: str, names: list[str]) -> dict[str, int | None]:
             weights_only.add(name)
         if named := re.search(r"(?<![a-z])step=([0-9]{1,18})", name):
             steps[name] = int(named[1])
-        elif step is not None or (not is_whole and re.match(r"last(-v\d+)?\.ckpt|.*epoch=", name)):
+        elif step is not None or (not is_whole and OWN_NAME.match(name)):
             steps[name] = step
-    # Beside saves that can be resumed from, those of `save_weights_only` are exports.
-    return {name: step for name, step in steps.items() if name not in weights_only} or steps
+    # Weights alone are an export or a pretrained model, unless they are all that the trainer saves.
+    whole = {name: step for name, step in steps.items() if name not in weights_only}
+    return whole or {name: step for name, step in steps.items() if OWN_NAME.match(name)}
 
 
 def _version(file: str) -> tuple[int, int]:

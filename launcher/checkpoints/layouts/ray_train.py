@@ -54,8 +54,9 @@ def _numbers(folder: str, names: list[str]) -> dict[str, int | None]:
     committed = _committed(Path(folder, TRACKER.name).read_text(errors="replace")) if TRACKER.name in names else None
     if committed is None:
         return {name: place for place, name in enumerate(dated, 1)}
-    later = [name for name in dated if name > max(filter(DATED.fullmatch, committed), default="")]
-    return {**dict.fromkeys(later), **{name: step for name, step in committed.items() if name in names}}
+    newest, present = max(filter(DATED.fullmatch, committed), default=""), {*names}
+    later = [name for name in dated if name > newest]
+    return {**dict.fromkeys(later), **{name: step for name, step in committed.items() if name in present}}
 
 
 TRACKER = ManagerSnapshot("checkpoint_manager_snapshot.json", max_bytes=16 << 20)

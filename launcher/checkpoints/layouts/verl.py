@@ -100,6 +100,7 @@ FSDP = Layout(
     recognises=_is_fsdp,
     faults=_fsdp_faults,
     parts=PARTS,
+    excused=".*huggingface/.*",  # people merge weights into an earlier save
     mark=r"data(?:_\d+)?\.pt",
     tracker=TRACKER,
     ranks=_world_size,
