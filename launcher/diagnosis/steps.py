@@ -15,7 +15,7 @@ STEP_LINES = (
     rf"\biteration +(?P<step>{N})/ *(?P<total>{N}) \|",  # Megatron and MindSpeed-LLM
     rf"\biteration: (?P<step>{N}) / (?P<total>{N}) \|",  # MindSpeed-RL
     rf"(?<![\w/])step:(?P<step>{N}) - \S+:",  # verl
-    rf"(?<!validate )\bstep: +(?P<step>{N}) +loss: ",  # torchtitan
+    rf"(?<!validate )\bstep: +(?P<step>{N}) +loss: +\S+ +(?:grad_norm|memory): ",  # torchtitan
     rf"\bGlobal step (?P<step>{N}): \{{",  # OpenRLHF
     rf"\bsteps: (?P<step>{N}) loss: ",  # DeepSpeed's pipelines
     rf"\bstep=(?P<step>{N}), skipped=",  # DeepSpeed

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from launcher.checkpoints.names import Search
 from launcher.recipes import hydra
 from launcher.recipes.model import Changes, Edit, Problem, Start, Step
+from launcher.recipes.shell_syntax import UNKNOWN
 from launcher.recipes.train_config import TrainConfig, is_hub_name, is_within
 from launcher.settings import Settings
 from launcher.yaml_edit import Document, Keys, escape
@@ -155,7 +157,13 @@ class Recipe:
             edit.append += [name, value]
 
     def drop_flags(self, edit: Edit, *names: str) -> None:
-        edit.words |= {place: None for places in self.config.flag_places(*names) for place in places}
+        """With their values. What only the shell knows may hold further flags, so it stays."""
+        for flag, *values in self.config.flag_places(*names):
+            known = takewhile(lambda place: not self.config.words[place].startswith(UNKNOWN), values[1:])
+            edit.words |= dict.fromkeys([flag, *values[:1], *known])
+
+    def drop_switches(self, edit: Edit, *names: str) -> None:
+        edit.words |= dict.fromkeys(places[0] for places in self.config.flag_places(*names))
 
     def set_folder(self, edit: Edit, folder: Path | None) -> None:
         if folder and not self.keeps_its_folder(folder):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.devices import Devices
+from launcher.recipes.shell_syntax import UNKNOWN
 from launcher.yaml_edit import Keys
 
 Changes = Mapping[Keys, Any]  # to a YAML
@@ -86,7 +87,7 @@ class Edit:
 
     def describe(self, words: Sequence[str]) -> Iterator[str]:
         if dropped := [words[place] for place, word in sorted(self.words.items()) if word is None]:
-            yield f"without {' '.join(dropped)}"
+            yield f"without {' '.join(dropped).replace(UNKNOWN, '...')}"
         yield from (f"{word} in place of {words[place]}" for place, word in self.words.items() if word)
         if self.append:
             yield f"with {shlex.join(self.append)}"

@@ -14,6 +14,10 @@ from launcher.recipes.train_config import is_within
 from launcher.recipes.trainers import find_recipe
 from launcher.yaml_edit import edit as edit_yaml
 
+DATE = re.compile(r"\d[\d:._T-]{4,}\d")
+# Such programs name an output folder too, which may hold a checkpoint.
+TOOL = re.compile(r"(^|[/_.-])(convert|export|merge|eval|evaluate|prepare|preprocess|tokenize)[^/]*\.py$")
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -54,24 +58,34 @@ class Observation:
 
 
 def recognise(argv: Sequence[str], cwd: Path, environ: Mapping[str, str]) -> Recipe | None:
-    """None for a program that neither is a known trainer nor names an output folder."""
+    """None for a program that is no known trainer, unless it names an output folder and may train."""
     try:
         recipe = find_recipe(argv, cwd, environ)
-        return recipe if recipe.name or recipe.saves_to else None
+        is_tool = any(TOOL.search(word) and "train" not in Path(word).name for word in argv[1:3])
+        return recipe if recipe.name or (recipe.saves_to and not is_tool) else None
     except ConfigError:
         return None
 
 
-def is_the_jobs(recipe: Recipe, folder: Path) -> bool:
-    """A script may run other trainers too, whose folders are not ours to change."""
-    own = recipe.saves_to
-    return not own or is_within(own, folder) or (is_within(folder, own) and bool(recipe.name))
+def is_the_jobs(recipe: Recipe, start: Start, earlier: Path | None) -> bool:
+    """A script may run other trainers too. `earlier` is the folder of one that was the job's in this attempt."""
+    assert start.folder
+    if not (own := recipe.saves_to):
+        return True
+    if earlier and recipe.name and not (is_within(own, earlier) or is_dated_anew(recipe, earlier)):
+        return False
+    if is_within(start.folder, own):
+        return bool(recipe.name) or is_within(own, start.folder)
+    save = start.resume.path if start.resume and is_within(start.resume.path, start.folder) else None
+    # Stages with folders of their own must not load each other's saves.
+    is_anothers = save and save.parent != start.folder and not any(is_dated_anew(recipe, one) for one in save.parents)
+    return is_within(own, start.folder) and not is_anothers
 
 
 def is_dated_anew(recipe: Recipe, folder: Path) -> bool:
-    """Its folder is the job's but for a date or a time, as with `--output_dir out/$(date +%s)`."""
+    """Its folder is `folder` but for a date or a time, as with `--output_dir out/$(date +%s)`."""
     own = recipe.saves_to
-    return bool(own) and re.sub(r"\d[\d:._T-]{4,}\d", "", str(own)) == re.sub(r"\d[\d:._T-]{4,}\d", "", str(folder))
+    return bool(own) and DATE.sub("", str(own)) == DATE.sub("", str(folder))
 
 
 def edit_for(recipe: Recipe, start: Start) -> Edit:

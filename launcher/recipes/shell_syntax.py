@@ -38,8 +38,10 @@ BLOCK_ENDS = {"fi", "done", "esac"}
 OPAQUE = {"source", ".", "eval", "pushd", "popd", "builtin", "command", "alias", "set", "shopt"}
 SETTERS = {"read", "declare", "typeset", "local", "readonly", "let", "unset", "for", "printf", "mapfile", "getopts"}
 SETTERS |= {"conda", "mamba", "micromamba", "module"}
+SETS_ONLY_VARIABLES = re.compile(r"/bin/activate$|/(set_env|setenv|conda)\.(ba)?sh$")
 ELSEWHERE = re.compile(r"(-C|-D|--chdir|--directory|--cwd|--workdir)(=|$)|(ssh|docker|podman|chroot|sudo|su)$")
-PATTERN = re.compile(r"[*?]|\{[^{}]*(,|\.\.)[^{}]*\}")
+# A glob, braces, or a redirection with no space before it.
+PATTERN = re.compile(r"[*?]|\{[^{}]*(,|\.\.)[^{}]*\}|^(?!\d+[<>])[^<>&]+[<>]")
 OWN_ARGUMENTS = re.compile(r'"?\$(\{[@*]\}|[@*])"?|\$\{RESUME_\w+:?\+.*\}')
 
 
@@ -164,6 +166,8 @@ def _after(statement: Statement, shell: Shell) -> Shell:
         return replace(shell, cwd=NOWHERE if UNKNOWN in str(path) else Path(os.path.normpath(path)))
     if program == "set" and all(re.fullmatch(r"[-+][euxvo]+|pipefail", word) for word in words[1:]):
         return shell
+    if program in ("source", ".") and len(words) > 1 and SETS_ONLY_VARIABLES.search(words[1]):
+        return Shell(shell.cwd, {}, knows_all=False)
     if program in OPAQUE or UNKNOWN in program:
         return Shell(NOWHERE, {}, knows_all=False)
     return Shell(shell.cwd, {}, knows_all=False) if program in {*SETTERS, "export", ""} else shell

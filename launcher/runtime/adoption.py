@@ -59,17 +59,14 @@ class Adoption:
         if is_same and (job.observed or not observation.name or job.trainer.saves_to == job.checkpoint_dir):
             self._has_trainer = True
             return None
-        if not is_same and job.settings.checkpoint_dir:
-            if observation.name:
-                differs = f"{trainer} saves in {observation.folder}, but checkpoint_dir is {job.checkpoint_dir}"
-                context.tell(f"{differs}, so it will not be resumed", logging.WARNING)
+        if not is_same and job.settings.checkpoint_dir and not observation.name:
             return None
         if not is_same and (self._has_trainer or job.observed or folder.step is not None):
-            context.job = replace(job, has_two_trainers=True)
             second = f"train_cmd runs a second trainer, which saves in {observation.folder} and would not be resumed"
-            return context.tell(
-                f"{second}; give each its own launch", logging.WARNING, max_retries=context.job.max_retries
-            )
+            return self._end_retries(f"{second}; give each its own launch")
+        if not is_same and job.settings.checkpoint_dir:
+            differs = f"{trainer} saves in {observation.folder}, but checkpoint_dir is {job.checkpoint_dir}"
+            return self._end_retries(f"{differs}, so it will not be resumed")
         self._has_trainer = True
         job = context.job = replace(job, observed=observation)
         await folder.change_job(job)
@@ -86,6 +83,12 @@ class Adoption:
             )
         elif not is_same:
             await folder.adopt_attempt(self._number)
+
+    def _end_retries(self, why: str) -> None:
+        """A restart would train from step 0 over that trainer's saves."""
+        context = self._context
+        context.job = replace(context.job, has_two_trainers=True)
+        context.tell(why, logging.WARNING, max_retries=context.job.max_retries)
 
 
 async def _has_saves(observation: Observation) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 # An error with this much output after it, or this long before the end, was survived.
 MOST_LINES_AFTER = 200
@@ -62,7 +63,9 @@ def sight(lines: Sequence[tuple[float, str]]) -> list[Sighting]:
 
 def ends_in_error(lines: Sequence[tuple[float, str]]) -> bool:
     """Whether a traceback or the like is among the last lines, before what a script may print after its trainer."""
-    return bool(sight(lines[-CLOSING_LINES:]))
+    closing = lines[-CLOSING_LINES:]
+    # Python reports the errors of destructors in this way, as it exits.
+    return bool(sight(list(takewhile(lambda line: "Exception ignored" not in line[1], closing))))
 
 
 def order(sightings: Iterable[Sighting]) -> list[Sighting]:

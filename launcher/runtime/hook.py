@@ -101,6 +101,15 @@ def _is_saved_in(folder: object, checkpoint: str) -> bool:
     return len({re.sub(r"\d[\d:._T-]{4,}\d", "", path) if is_dated else path for path in paths}) == 1
 
 
+def _is_later(path: object, checkpoint: str) -> bool:
+    """A program that runs after the trainer, such as an export, may name a later save."""
+    import re
+
+    numbers = [re.findall(r"\d+", os.path.basename(os.path.abspath(str(one)))) for one in (path, checkpoint)]
+    is_beside = os.path.exists(str(path)) and _is_saved_in(os.path.dirname(os.path.abspath(str(path))), checkpoint)
+    return is_beside and [*map(int, numbers[0])] > [*map(int, numbers[1])]
+
+
 def _resume_hf_trainer(module: Any) -> None:
     """Most scripts call `train()` with no checkpoint."""
     import functools
@@ -110,6 +119,8 @@ def _resume_hf_trainer(module: Any) -> None:
     @functools.wraps(train)
     def resumed(self: Any, resume_from_checkpoint: object = None, *args: object, **options: object) -> Any:
         is_ours = _is_saved_in(self.args.output_dir, checkpoint)
+        if is_ours:  # a later call is another phase or fold
+            module.Trainer.train = train
         return train(self, checkpoint if is_ours else resume_from_checkpoint, *args, **options)
 
     module.Trainer.train = resumed
@@ -123,7 +134,8 @@ def _resume_by_flag(module: Any) -> None:
         parsed, rest = parse(self, *args, **options)
         action = self._option_string_actions.get(RESUME_FLAG)
         is_text = action and action.nargs in (None, "?") and getattr(action.type, "__name__", "str") in ("str", "Path")
-        if is_text and _is_saved_in(getattr(parsed, "output_dir", None) or os.path.dirname(checkpoint), checkpoint):
+        folder = getattr(parsed, "output_dir", None) or os.path.dirname(checkpoint)
+        if is_text and _is_saved_in(folder, checkpoint) and not _is_later(getattr(parsed, action.dest, ""), checkpoint):
             setattr(parsed, action.dest, (action.type or str)(checkpoint))
         return parsed, rest
 

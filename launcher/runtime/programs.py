@@ -43,10 +43,14 @@ def write_hook(folder: Path) -> None:
 
 
 class Programs:
-    def __init__(self, on_start: OnStart) -> None:
+    def __init__(self, on_start: OnStart, progress: Callable[[], Awaitable[object]]) -> None:
+        """`progress` returns something that changes whenever the trainer steps or saves."""
         self.all: list[Program] = []
         self.changed = asyncio.Event()
-        self._on_start = on_start
+        self._on_start, self._progress = on_start, progress
+        self._progressed: object = None
+        self._witnesses: list[Program] = []
+        self._turn = asyncio.Lock()
         self._address = f"launch-cluster-hook-{secrets.token_hex(8)}"
         self._folder: str | None = None
         self._server: asyncio.Task[None] | None = None
@@ -75,6 +79,7 @@ class Programs:
 
     async def scan(self, keeper: int, statuses: Mapping[int, int], *, is_left: bool = False) -> None:
         """`statuses` are of the processes that outlived their parents. Others count only once they are left behind."""
+        await self.note_progress()
         found = await in_thread(_describe, keeper, is_left, {*self._scanned}, {*self._hooked})
         for process, program in self._scanned.items():
             if program.ended is None and process not in found:
@@ -93,6 +98,16 @@ class Programs:
                 program.is_nested = bool(known) or NESTED in environ
                 self._scanned[process] = self._add(program)
                 await self._on_start(program, cwd, environ, False)
+
+    async def note_progress(self) -> None:
+        """Credits the programs that ran since the last look. Output can also arrive just after its writer ends."""
+        async with self._turn:
+            before, self._progressed = self._progressed, await self._progress()
+            running = [program for program in self.all if program.ended is None]
+            if before not in (None, self._progressed):
+                for program in running or self._witnesses:
+                    program.witnessed += 1
+            self._witnesses = [program for program in running or self._witnesses if program.witnessed]
 
     def _add(self, program: Program) -> Program:
         if len(self.all) >= MAX_PROGRAMS:  # a script that polls with `python -c`, for weeks
@@ -120,6 +135,7 @@ class Programs:
 
     async def _follow(self, pid: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         hello = json.loads(await reader.readline())
+        await self.note_progress()
         program = Program(pid, tuple(hello["argv"]), time.monotonic(), is_nested=hello["is_nested"])
         for earlier in [one for one in self.all if one.pid == pid and one.status is None]:
             self.all.remove(earlier)  # seen too soon, or it has replaced itself by this one
@@ -131,9 +147,11 @@ class Programs:
             status = await reader.read(1)
             # With no word it was killed, unless it lives on as another program, or has closed all its files.
             lives = not status and await in_thread(_lives, pid)
-            program.status = status[0] if status else None if lives else 128 + signal.SIGKILL
+            ended = time.monotonic()
+            await self.note_progress()
+            program.status, program.ended = status[0] if status else None if lives else 128 + signal.SIGKILL, ended
         finally:
-            program.ended = time.monotonic()
+            program.ended = program.ended or time.monotonic()
             if self._hooked.get(pid) is program:
                 del self._hooked[pid]
             self.changed.set()

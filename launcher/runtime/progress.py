@@ -75,7 +75,7 @@ class Progress:
         if told is None or not resume or self.resumed or self.too_low:
             return
         if reading.first is not None and reading.first < told <= (reading.total or told):
-            self._stop_too_low(f"it printed step {reading.first}")
+            self._stop_too_low(f"it printed step {reading.first} (if that number is no step, set step_pattern)")
         elif reading.exact and reading.step is not None and reading.step > told:
             self._confirm(f"it has printed step {reading.step}")
             await self._folder.note_resumed()

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import re
 import shlex
 import time
 from collections.abc import Mapping, Sequence
@@ -34,6 +36,7 @@ FIRST_SCAN_PAUSE, LONGEST_SCAN_PAUSE = 0.2, 5.0
 # What may be only a helper is waited for as long as it uses this share of a core, or prints steps.
 IDLE_SPAN, IDLE_SHARE = 2.0, 0.05
 LAST_WORDS = 0.5
+SAVE_NAME = re.compile(r"(ckpt|checkpoint|step|iter|epoch)[-_=]?\d+", re.IGNORECASE)
 
 
 class Trainer:
@@ -41,9 +44,11 @@ class Trainer:
         """`is_dated` says that the folder was learnt from a trainer, which may name another at each start."""
         self.services: list[Service] = []  # the command, and then the follower of what it submitted to Ray
         self._start, self._is_dated = start, is_dated
-        self._reader = StepReader(step_pattern)
+        self._step_pattern, self._reader = step_pattern, StepReader(step_pattern)
+        self._own_folder: Path | None = None  # of the first known trainer that is the job's
+        self._is_aside = False  # the latest program saves elsewhere, so its steps say nothing of the resume
         self._read_up_to: dict[int, int] = {}
-        self._programs = Programs(self._on_start)
+        self._programs = Programs(self._on_start, self._progress)
         self._observations: asyncio.Queue[tuple[Observation, asyncio.Event]] = asyncio.Queue()
         self._answering: asyncio.Event | None = None
         self._folders: dict[tuple[str, Path], asyncio.Event] = {}
@@ -76,7 +81,11 @@ class Trainer:
                 self._reader.skip(number)
         for _, number, chunk in sorted(pieces, key=lambda piece: piece[0]):
             self._reader.feed(chunk.decode(errors="replace"), number)
-        return asdict(self._reader.reading)
+        return asdict(self._reader.reading) | ({"first": None} if self._is_aside else {})
+
+    async def _progress(self) -> object:
+        saves = await in_thread(_saves_in, self._start.folder)
+        return self.reading()["step"], saves
 
     async def next_reading(self, last: Mapping[str, Any], pause: float) -> dict[str, Any]:
         await asyncio.sleep(pause)
@@ -109,7 +118,8 @@ class Trainer:
             assert crashed.status
             how = describe_exit(crashed.status) if crashed.status != 137 else "was killed"
             return await self._result(crashed.status, f"the trainer {how}, though train_cmd exited 0", proven=True)
-        proven = not wraps or finish.is_proven(self._programs.all)
+        programs = self._programs.all
+        proven = (not wraps or finish.is_proven(programs)) and not finish.has_failed_child(programs)
         await service.flush(LAST_WORDS * (not proven))
         if not proven and any(causes.ends_in_error(stream.tail()) for stream in service.streams):
             return await self._result(
@@ -157,11 +167,17 @@ class Trainer:
             await self._programs.scan(service.keeper.pid, service.orphans)
 
     async def _on_start(self, program: Program, cwd: Path, environ: Mapping[str, str], waits: bool) -> Sequence[str]:
-        if not (recipe := await in_thread(observed.recognise, program.argv, cwd, environ)):
+        recipe = await in_thread(observed.recognise, program.argv, cwd, environ)
+        if self._is_aside and not program.is_nested:
+            self._is_aside, self._reader = False, StepReader(self._step_pattern)
+        if not recipe:
             return program.argv
         program.is_trainer = bool(recipe.name)
         folder, is_first = self._start.folder, not self._folders
         is_ours = bool(folder) and await in_thread(self._is_ours, recipe, is_first)
+        self._is_aside = bool(self._start.resume) and not is_ours
+        if is_ours and recipe.name and not self._own_folder:
+            self._own_folder = recipe.saves_to
         await self._report(recipe, folder if is_ours else recipe.saves_to, waits)
         try:
             return await in_thread(self._edit, program, recipe, waits) if is_ours else program.argv
@@ -172,7 +188,7 @@ class Trainer:
     def _is_ours(self, recipe: Recipe, is_first: bool) -> bool:
         assert self._start.folder
         is_dated = self._is_dated and is_first and observed.is_dated_anew(recipe, self._start.folder)
-        return is_dated or observed.is_the_jobs(recipe, self._start.folder)
+        return is_dated or observed.is_the_jobs(recipe, self._start, self._own_folder)
 
     async def _report(self, recipe: Recipe, folder: Path | None, waits: bool) -> None:
         if not folder:
@@ -197,6 +213,13 @@ class Trainer:
                 changes,
             )
         return [*edit.apply(program.argv), *edit.append]
+
+
+def _saves_in(folder: Path | None) -> set[str]:
+    """By their names alone, since this is asked whenever a program starts or ends."""
+    with contextlib.suppress(OSError):
+        return {name for name in os.listdir(folder) if SAVE_NAME.search(name)} if folder else set()
+    return set()
 
 
 def _cpu_seconds(programs: Sequence[Program]) -> float:

@@ -43,7 +43,7 @@ LINES = {
     ),
     "pipeline": ("steps: 12 loss: 0.5000 iter time (s): 1.0", None, 0.5),
     "torchtitan": (
-        "total steps 90 (warmup 2)\n[titan] \x1b[31mstep: 12  \x1b[32mloss:  7.25000  \x1b[33mtps: 1,234",
+        "total steps 90 (warmup 2)\n[titan] \x1b[31mstep: 12  \x1b[32mloss:  7.25000  \x1b[33mgrad_norm:  1.2340",
         90,
         7.25,
     ),

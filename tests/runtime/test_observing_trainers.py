@@ -102,3 +102,28 @@ def test_a_script_on_hf_trainer_that_knows_of_no_resume_ends_with_the_same_weigh
     assert [attempt["resumed_from"] for attempt in job.report()["attempts"]] == [None, 4, 8]
     calm, killed = ((job.root / f"{name}-final/model.safetensors").read_bytes() for name in ("calm", "killed"))
     assert calm == killed
+
+
+def test_a_converters_folder_is_not_taken_for_the_jobs(bed):
+    job = CountingJob(bed, script="python convert.py --output_dir stage1; python counter.py --output_dir out")
+    job.write("convert.py", "")
+    (job.root / "stage1/step-50").mkdir(parents=True)
+    (job.root / "stage1/step-50/weights.bin").write_text("1")
+    job.launch("--fresh")
+    assert job.starts == [0] and [path.name for path in (job.root / "stage1").iterdir()] == ["step-50"]
+
+
+def test_a_trial_run_in_another_folder_is_no_failed_resume(bed):
+    trial = "python counter.py --output_dir trial --steps 2 --ignore-resume"
+    script = f"{trial} && python counter.py --output_dir out --crash-at 7"
+    job = CountingJob(bed, script=script, checkpoint_dir="out")
+    job.launch()
+    assert job.starts == [0, 0, 0, 6]
+
+
+def test_a_later_program_keeps_the_later_save_that_it_names(bed):
+    script = "python counter.py --output_dir out --crash-at 7 && python show.py --resume_from_checkpoint out/step-12"
+    job = CountingJob(bed, script=script, checkpoint_dir="out")
+    parser = "import argparse; parser = argparse.ArgumentParser(); parser.add_argument('--resume_from_checkpoint')"
+    job.write("show.py", f"{parser}; print('shown', *vars(parser.parse_args()).values())")
+    assert "shown out/step-12" in job.launch()

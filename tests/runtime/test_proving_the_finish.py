@@ -22,6 +22,10 @@ def is_finished(job):
     [
         (f"{SILENT} 2>&1 | tee log", 1),
         (f"{SILENT} {KILL} | tee log", 137),
+        (f"python -c 'import time; time.sleep(1)'; {SILENT} 2>&1 | tee log", 1),
+        (f"{SILENT} {KILL}; echo 'import time; time.sleep(1)' > score.py; python score.py", 137),
+        (f"echo 'import os, sys; os.system(sys.argv[1])' > wrap.py; python wrap.py '{SILENT}'", 1),
+        (f"nohup {SILENT} --pause 0.5 > log 2>&1 & python -c 'print(1)'", 1),
         (f"{SILENT} --by 'raise SystemExit(3)' > log 2>&1; echo done", 3),
         (f"{SILENT} --by 'os._exit(4)' & wait", 4),
         (f"nohup {SILENT} {KILL} > log 2>&1 &", 137),
@@ -48,6 +52,10 @@ def test_a_crash_that_the_script_hides_is_a_failure(bed, script, status):
         f"python -c 'import time; time.sleep(999)' & {COUNTER} --silent; kill $!",
         f"while true; do sleep 1; done & tail -f /dev/null & {COUNTER} --silent",
         f"{SILENT} || {SILENT}",
+        f"python -m http.server -b 127.0.0.1 0 & sleep 2; {COUNTER} --silent; kill $!",
+        f"python -m http.server -b 127.0.0.1 0 & sleep 2; {COUNTER}",
+        f"{COUNTER}; python -m http.server -b 127.0.0.1 0 &",
+        f"export PYTHONPATH=.; {COUNTER}; python -c 'a = type(str(), (), dict(__del__=lambda _: 1 / 0))()'",
         f"{COUNTER} --silent --crash-at 12 --steps 13 --by 'os._exit(0)' | cat",
     ],
 )

@@ -12,12 +12,10 @@ from launcher.recipes.train_config import command_place, is_within
 
 SCRIPT = r"(pretrain|posttrain|finetune)_\w+\.py"
 OWN_FLAG = re.compile(
-    r"--(micro-batch-size|train-iters|train-samples|no-load-optim|(tensor|pipeline)-model-parallel-size)(=|$)"
+    r"--(micro-batch-size|train-iters|train-samples|no-load-optim|seq-length|(tensor|pipeline)-model-parallel-size)(=|$)"
 )
 # What converters write, and what a job that loads its own folder begins with.
 INITIAL_NAMES = (RELEASE, "iter_0000001", "iter_0000000")
-# Each takes the step, the optimizer or the data position from somewhere other than the checkpoint.
-AGAINST_A_RESUME = ("--finetune", "--ckpt-step", "--override-ckpt-iteration", "--load-main-params-from-ckpt")
 
 
 def initial_weights(load: Path | None, save: Path | None) -> list[Path]:
@@ -37,7 +35,9 @@ class Megatron(Recipe):
         is_script = command_place(words, SCRIPT) and any(
             word.startswith(("--load", "--save-interval")) for word in words
         )
-        return saves and bool(is_script or any(map(OWN_FLAG.match, words)))
+        # Other trainers share a flag or so.
+        own_flags = {found[1] for found in map(OWN_FLAG.match, words) if found}
+        return saves and bool(is_script or len(own_flags) >= (1 if command_place(words, SCRIPT) else 2))
 
     @property
     def load(self) -> Path | None:
@@ -55,10 +55,10 @@ class Megatron(Recipe):
         if start.resume:
             # It takes the step from the folder's tracker.
             self.load_from(edit, start.resume.path.parent)
-            self.drop_flags(edit, *AGAINST_A_RESUME)
-            self.drop_flags(
-                edit, *(f"--no-load-{part}" for part in ("optim", "rng") if not self.has(f"--no-save-{part}"))
-            )
+            unloaded = (f"--no-load-{part}" for part in ("optim", "rng") if not self.has(f"--no-save-{part}"))
+            # Each takes the step, the optimizer or the data position from somewhere other than the checkpoint.
+            self.drop_switches(edit, "--finetune", "--load-main-params-from-ckpt", *unloaded)
+            self.drop_flags(edit, "--ckpt-step", "--override-ckpt-iteration")
         return edit
 
     def load_from(self, edit: Edit, folder: Path) -> None:

@@ -13,7 +13,7 @@ from launcher.yaml_edit import Keys, escape
 
 # Each of its own recipes saves in NAME/checkpoints below this.
 EXPERIMENTS = "nemo_experiments"
-OWN_SETTING = re.compile(r"\+*(checkpoint\.(save|load|pretrained_checkpoint|save_interval)|train\.train_iters)=")
+OWN_SETTING = re.compile(r"\+*(checkpoint\.(save|load|pretrained_checkpoint)|train\.train_iters)=")
 
 
 class MegatronBridge(HydraRecipe):

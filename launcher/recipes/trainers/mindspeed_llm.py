@@ -36,7 +36,7 @@ class MindSpeedLlm(Megatron):
         is_moved = "--load" in edit.append
         if is_moved and self.has("--enable-hf2mg-convert"):
             # It would look for Hugging Face's files in the folder that it now loads.
-            self.drop_flags(edit, "--enable-hf2mg-convert")
+            self.drop_switches(edit, "--enable-hf2mg-convert")
             if self.has("--enable-mg2hf-convert") and not self.has("--hf-cfg-dir"):
                 self.set_flag(edit, "--hf-cfg-dir", str(self.load))
         if self.config.flag("--stage") == "dpo" and not self.has("--ref-model"):
