@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 
 logger = logging.getLogger("launcher")
 COLOURS = {logging.INFO: 32, logging.WARNING: 33, logging.ERROR: 31}
@@ -20,9 +19,13 @@ class Formatter(logging.Formatter):
         return f"{label} {super().format(record)}"
 
 
+def wants_colour() -> bool:
+    return os.isatty(2) and not os.environ.get("NO_COLOR")
+
+
 def configure() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(Formatter(colour=sys.stderr.isatty() and not os.environ.get("NO_COLOR")))
+    handler.setFormatter(Formatter(colour=wants_colour()))
     logger.handlers = [handler]
     logger.setLevel(logging.INFO)
     logger.propagate = False

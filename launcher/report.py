@@ -1,12 +1,14 @@
 """The event log into the story of the latest job."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from launcher.events import FILE, read_events
+from launcher.errors import ConfigError
+from launcher.events import read_events
 
 Event = dict[str, Any]
 
@@ -54,7 +56,7 @@ class FolderUse(NamedTuple):
 
 def build_report(events: Iterable[Event], now: float | None = None) -> Report | None:
     """`now` is given while the job is known to be running."""
-    if not (launches := _launches(events)):
+    if not (launches := _launches(_without_going_back(events))):
         return None
     begun = [launch for launch in launches if any(event["event"] == "attempt" for event in launch)] or launches[-1:]
     job, last = _latest_job(begun), launches[-1][-1]
@@ -96,7 +98,7 @@ def build_report(events: Iterable[Event], now: float | None = None) -> Report | 
                 attempt.redone_seconds = max(0.0, time - saved)
             running = None
     verdict = job[-1] if job[-1]["event"] == "verdict" else {}
-    end = now if now and not verdict else job[-1]["time"]
+    end = max(now, job[-1]["time"]) if now and not verdict else job[-1]["time"]
     if running is not None:
         attempts[-1].training_seconds = end - running
     wall, training = end - job[0]["time"], sum(attempt.training_seconds for attempt in attempts)
@@ -109,7 +111,7 @@ def last_use(run_dir: Path, checkpoint_dir: str) -> FolderUse | None:
     """What the event log knows of the latest job that had a checkpoint in that folder."""
     step = mount = folder = None
     finished = False
-    for event in read_events(run_dir) if (run_dir / FILE).exists() else ():
+    for event in _stored_events(run_dir):
         if "checkpoint_dir" in event:
             folder = event["checkpoint_dir"]
         if folder != checkpoint_dir:
@@ -118,6 +120,26 @@ def last_use(run_dir: Path, checkpoint_dir: str) -> FolderUse | None:
             step, finished = event["step"], False
         mount, finished = event.get("mount", mount), finished or (event["event"] == "verdict" and event["status"] == 0)
     return None if step is None else FolderUse(step, mount, finished)
+
+
+def ended_launches(run_dir: Path) -> set[str]:
+    ends = (event for event in _stored_events(run_dir) if event["event"] == "verdict")
+    return {event["launch"] for event in ends if event["status"] is not None}
+
+
+def _stored_events(run_dir: Path) -> Iterator[Event]:
+    """A launch can do without them."""
+    with contextlib.suppress(OSError, ConfigError):
+        yield from read_events(run_dir)
+
+
+def _without_going_back(events: Iterable[Event]) -> Iterator[Event]:
+    """A clock that was set back would make spans negative."""
+    latest = shift = 0.0
+    for event in events:
+        shift += max(0.0, latest - (event["time"] + shift))
+        latest = event["time"] + shift
+        yield event | {"time": latest}
 
 
 def _launches(events: Iterable[Event]) -> list[list[Event]]:

@@ -37,6 +37,7 @@ JOB_OPTIONS = ("--conf", "--set")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    _open_closed_streams()
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--") if "--" in words else len(words)
     words, rest = words[:split], words[split + 1 :]
@@ -64,6 +65,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return status
+
+
+def _open_closed_streams() -> None:
+    """Or the first files that we open would become them."""
+    while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(null, True)
+        setattr(sys, ("stdin", "stdout", "stderr")[null], open(null, "w" if null else "r"))  # noqa: SIM115
+    os.close(null)
 
 
 def _take_command(words: list[str]) -> str | None:

@@ -46,7 +46,7 @@ def place_variables(settings: Settings, cluster: Cluster, *, card_type: int, tra
 
 
 def network_variables(cluster: Cluster, interfaces: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
-    """`interfaces` maps this machine's addresses to their interfaces. What the user has set stays."""
+    """`interfaces` maps this machine's addresses to their interfaces. What the user has set stays, if it can work."""
     ip = cluster.this.address
     ours = {"DEFAULT_SOCKET_IFNAME": ""}
     if name := environ.get("DEFAULT_SOCKET_IFNAME") or interfaces.get("127.0.0.1" if ip.startswith("127.") else ip):
@@ -62,7 +62,12 @@ def network_variables(cluster: Cluster, interfaces: Mapping[str, str], environ: 
     if "*" not in direct:
         direct += ["localhost", "127.0.0.1", *(entry for node in cluster.nodes for entry in (node.ip or "", node.host))]
     no_proxy = ",".join(dict.fromkeys(filter(None, direct)))
-    return {name: environ.get(name) or value for name, value in ours.items()} | {
+    given = {name: environ.get(name, "") for name in ours}
+    # Gloo takes only exact names, and fails on the `^lo` or `=eth0` that HCCL and NCCL take.
+    for name in {"GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME"} & {*ours}:
+        if given[name][:1] in ("^", "="):
+            given[name] = ""
+    return {name: given[name] or value for name, value in ours.items()} | {
         "no_proxy": no_proxy,
         "NO_PROXY": no_proxy,
     }

@@ -1,6 +1,5 @@
 """Each node's commands, variables and files for one attempt."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from launcher.cluster import Cluster
 from launcher.job import Job
+from launcher.own_program import own_program
 from launcher.plan.nodes import try_fleet
 from launcher.recipes import aura
 from launcher.recipes.inference import vllm, weights
@@ -69,7 +69,7 @@ def plan_attempt(job: Job, cluster: Cluster, members: Sequence[Member], attempt:
         _add_servers(plan, job, fleet, members, step, attempt.folder)
         endpoints = aura.endpoint_changes(job.recipe.config, _endpoints(fleet))
     if job.preprocess_config:
-        argv = (sys.executable, "-m", "launcher", "preprocess", "--config", str(job.preprocess_config))
+        argv = (*own_program("launcher.cli"), "preprocess", "--config", str(job.preprocess_config))
         plan.nodes[cluster.master_index].commands["preprocess"] = Command(argv)
     if job.has_trainer:
         _add_trainer(plan, job, cluster, endpoints)

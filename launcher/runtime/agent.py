@@ -75,6 +75,7 @@ class Agent:
         self._instance = secrets.token_hex(8)
         self._link: Link | None = None
         self._signalled: Outcome | None = None
+        self._may_have_work = False
         self._last_heard = self._confirmed = time.monotonic()
         self._outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
 
@@ -97,6 +98,7 @@ class Agent:
                 self._link.close()
 
     def on_signal(self, number: int) -> None:
+        self.work.is_stopping = True
         self._signalled = Outcome(128 + number, f"stopped by {signal.Signals(number).name}")
         if self._link and not self._link.closed and self.memory.phase != "connecting":
             self._link.notify("signal", number=number)
@@ -133,6 +135,7 @@ class Agent:
             logger.warning("the master, %s, is gone; ending this node's work", self.work.cluster.master)
             self.memory.phase = "connecting"
             await asyncio.gather(self.work.clear(), self.work.stop_ray())
+            self._may_have_work = False
             retries = self.work.job.max_retries if self.memory.max_retries is None else self.memory.max_retries
             if self.memory.attempts > retries:
                 why = f"no retries are left (max_retries={retries})"
@@ -152,7 +155,7 @@ class Agent:
             alone_for=time.monotonic() - self._last_heard,
         )
         handlers = {name: getattr(self.work, name) for name in REQUESTS}
-        self._confirmed = time.monotonic()
+        self._confirmed, self._may_have_work = time.monotonic(), True
         beating = asyncio.create_task(self._beat(link))
         try:
             await link.serve(handlers | {"pong": self._pong, "news": self._news, "verdict": self._verdict})
@@ -172,14 +175,18 @@ class Agent:
         return self.node.index == self.work.cluster.master_index
 
     async def _renew_leases(self) -> None:
+        """An attempt's work may live only as long as the master has confirmed, even if this agent freezes."""
         while True:
-            self.work.processes.renew()
+            since = self._confirmed if self._may_have_work else time.monotonic()
+            self.work.processes.renew(since + self.settings.node_timeout + terms.heartbeat(self.settings))
             await asyncio.sleep(terms.heartbeat(self.settings))
 
     async def _pong(self, sent: float) -> None:
         self._confirmed = sent
 
     async def _news(self, text: str = "", level: int = logging.INFO, **facts: Any) -> None:
+        if facts.get("launch", self.memory.launch) != self.memory.launch and self.memory.launch:
+            self.memory = Memory(phase=self.memory.phase)
         vars(self.memory).update(facts)
         if text:
             logger.log(level, "%s", text)

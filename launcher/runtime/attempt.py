@@ -33,8 +33,10 @@ PURGE_PATIENCE = 15.0
 class Setback(Exception):
     """Ends the attempt, where a LaunchError would end the job."""
 
-    def __init__(self, peer: Peer, what: str, status: int = 1) -> None:
-        self.ending = policy.Ending("service", f"on {peer.node}, {what}", status, peer.node.index)
+    def __init__(self, peer: Peer | None, what: str, status: int = 1) -> None:
+        self.ending = policy.Ending(
+            "service", f"on {peer.node}, {what}" if peer else what, status, peer.node.index if peer else None
+        )
 
 
 class Attempt:
@@ -58,6 +60,7 @@ class Attempt:
 
     async def start(self, attempts_so_far: int, master_machine: str) -> None:
         context, folder = self.context, self.context.folder
+        context.has_run |= attempts_so_far > 0
         await folder.change_job(self.job)
         await folder.lock([peer.link for peer in self._other_train_nodes])
         members = await self._check_nodes()
@@ -86,6 +89,7 @@ class Attempt:
         await self._bring_up()
         self._trainers = [peer for peer in self.peers if "train" in self._commands(peer)]
         context.events.add("running", number=number)
+        context.has_run = True
         # Sent before anything else can happen, so that a signal finds every trainer started.
         exits = [peer.link.call("train", command=asdict(self._commands(peer)["train"])) for peer in self._trainers]
         progress = self._progress = Progress(context, self._plan.start)
@@ -139,7 +143,7 @@ class Attempt:
     async def _check_nodes(self) -> list[plan.Member]:
         async def prepare(peer: Peer) -> Any:
             ips = None if peer.ips_sent == self.ips else self.ips
-            facts = await peer.link.call("prepare", ips=ips)
+            facts = await peer.link.call("prepare", ips=ips, has_run=context.has_run)
             peer.ips_sent = self.ips
             del waiting[peer]
             return facts
@@ -173,8 +177,8 @@ class Attempt:
         hooked = any(command.hooked for command in self._commands(self.master).values())
         start = {"start": self._plan.start.to_json(), "is_observed": bool(self.job.observed), "hooked": hooked}
         await self._call_all(self.peers, "begin", variables=self._plan.variables, files=files, links=links, **start)
-        ray = self.tasks.spawn(self._within(lambda: "Ray's start", self._start_ray()))
-        servers = self.tasks.spawn(self._within(lambda: "the inference servers' start", self._start_servers()))
+        ray = self.tasks.spawn(self._start_within("Ray's start", self._start_ray()))
+        servers = self.tasks.spawn(self._start_within("the inference servers' start", self._start_servers()))
         await ray
         if not self.context.preprocessed:
             await self._run_to_end("preprocess")
@@ -288,9 +292,21 @@ class Attempt:
     async def _call_all(self, peers: Iterable[Peer], request: str, /, **args: object) -> Sequence[Any]:
         return await asyncio.gather(*(peer.link.call(request, **args) for peer in peers))
 
+    async def _start_within(self, what: str, work: Awaitable[None]) -> None:
+        """What has started well once may do so at another try."""
+        if not self.context.has_run:
+            return await self._within(lambda: what, work)
+        try:
+            await asyncio.wait_for(work, self.settings.join_timeout)
+        except asyncio.TimeoutError:
+            raise Setback(None, self._timed_out(what)) from None
+
+    def _timed_out(self, what: str) -> str:
+        timeout = show_duration(self.settings.join_timeout)
+        return f"{what} did not finish within join_timeout ({timeout}); see the log, or raise it"
+
     async def _within(self, what: Callable[[], str], work: Awaitable[T]) -> T:
         try:
             return await asyncio.wait_for(work, self.settings.join_timeout)
         except asyncio.TimeoutError:
-            timeout = show_duration(self.settings.join_timeout)
-            raise LaunchError(f"{what()} took over join_timeout ({timeout}); see the log, or raise it") from None
+            raise LaunchError(self._timed_out(what())) from None

@@ -77,5 +77,5 @@ def order(sightings: Iterable[Sighting]) -> list[Sighting]:
 
 
 def signature(text: str) -> str:
-    """Alike for two failures that differ only in pids, addresses, sizes and the like."""
-    return re.sub(r"0x[0-9a-f]+|[0-9a-f]{8,}|\d+", "#", text)
+    """Alike for two failures that differ only in pids, addresses, sizes, temporary names and the like."""
+    return re.sub(r"te?mp[\w.-]{6,}|\b(?=\w*\d)(?=\w*[A-Za-z])\w{6,}|0x[0-9a-f]+|[0-9a-f]{8,}|\d+", "#", text)

@@ -21,5 +21,6 @@ class Context:
     emit: Callable[[policy.Event], None]
     tell: Callable[..., None]
     warm_ray: list[Peer] = field(default_factory=list)  # the nodes of a Ray that is up and known to be empty
+    has_run: bool = False  # an attempt of this launch has got as far as its trainer
     checked: bool = False
     preprocessed: bool = False

@@ -6,6 +6,7 @@ import secrets
 import time
 import traceback
 from collections import deque
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -32,9 +33,16 @@ LINGER = 5.0
 
 class Coordinator:
     def __init__(
-        self, job: Job, cluster: Cluster, flags: ResumeOptions, token: str, fingerprint: dict[str, str]
+        self,
+        job: Job,
+        cluster: Cluster,
+        flags: ResumeOptions,
+        token: str,
+        fingerprint: dict[str, str],
+        ended: Collection[str],
     ) -> None:
-        """An empty `flags.launch_id` is filled in from the workers' memory, or made up."""
+        """An empty `flags.launch_id` is the workers', unless that launch has `ended`, or else is made up."""
+        self._ended = ended
         self.settings, self.cluster = job.settings, cluster
         self.state = policy.State()
         self.roster = Roster(
@@ -93,17 +101,25 @@ class Coordinator:
         if len(self._queue) > 1:
             return
         while self._queue:
-            before, event = self.state, self._queue[0]
-            self.state, actions = policy.decide(self._limits, before, event)
-            if isinstance(event, policy.Lost):
-                self._note_loss(event, before)
-            elif isinstance(event, policy.Ending) and event.kind == "interrupted" and before.ending == event:
-                self._queue.append(policy.GraceOver())  # a second Ctrl-C
-            for action in actions:
-                self._act(action)
-            if self.state.phase != before.phase and not self._over.is_set():
-                self.tell(phase=self.state.phase.value)
+            try:
+                self._step(self._queue[0])
+            except Exception as error:
+                self._on_error(error)
+                if self.state.phase is policy.Phase.DONE:  # so the policy will not end the job for it
+                    self.stop()
             self._queue.popleft()
+
+    def _step(self, event: policy.Event) -> None:
+        before = self.state
+        self.state, actions = policy.decide(self._limits, before, event)
+        if isinstance(event, policy.Lost):
+            self._note_loss(event, before)
+        elif isinstance(event, policy.Ending) and event.kind == "interrupted" and before.ending == event:
+            self._queue.append(policy.GraceOver())  # a second Ctrl-C
+        for action in actions:
+            self._act(action)
+        if self.state.phase != before.phase and not self._over.is_set():
+            self.tell(phase=self.state.phase.value)
 
     def tell(self, text: str = "", level: int = logging.INFO, **facts: Any) -> None:
         """To every node's console and memory."""
@@ -205,8 +221,9 @@ class Coordinator:
         memory, flag = peer.hello["memory"], peer.hello.get("flag")
         if flag not in (None, self._folder.flags.flag) and not (self._attempt or memory["launch"]):
             return self._misfit(f"{peer.node} was started with {flag}, but the master was not; give it the same line")
-        self._folder.name_launch(memory["launch"])
-        ours = memory["launch"] == self._folder.flags.launch_id
+        # A worker that was cut off as its job ended still remembers that job.
+        self._folder.name_launch(None if memory["launch"] in self._ended else memory["launch"])
+        ours = bool(memory["launch"]) and memory["launch"] == self._folder.flags.launch_id
         if ours:
             self._folder.remember(memory["step"])
             if memory.get("observed") and not self._attempt:

@@ -6,7 +6,8 @@ import signal
 import sys
 import threading
 
-from launcher.runtime.tree import become_subreaper, kill_descendants, own_program, shell_status
+from launcher.own_program import own_program
+from launcher.runtime.tree import become_subreaper, kill_descendants, shell_status
 
 # A process stuck in a driver cannot be killed, and must not hold the node for ever.
 PATIENCE = 60.0

@@ -1,7 +1,7 @@
 """The small process that stands between the agent and each command, and that nothing below it outlives.
 
 It reads one line of JSON from its socket, starts that command, and reports its pid and later its status. When the
-socket closes, or is silent for the whole lease, it kills all that the command left, reports their pids, and exits.
+socket closes, or its latest deadline passes, it kills all that the command left, reports their pids, and exits.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import os
 import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -33,11 +34,16 @@ def main() -> None:
     os._exit(0)
 
 
-def _keep(control: socket.socket, argv: list[str], env: dict[str, str], cwd: str, lease: float | None) -> None:
+def _keep(control: socket.socket, argv: list[str], env: dict[str, str], cwd: str, deadline: float) -> None:
     signalled, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     try:
-        child = subprocess.Popen(argv, env=env, cwd=cwd, start_new_session=True)
+        child = subprocess.Popen(
+            [*map(_encode, argv)],
+            env={_encode(k): _encode(v) for k, v in env.items()},
+            cwd=_encode(cwd),
+            start_new_session=True,
+        )
     except OSError as error:
         print(f"cannot run {argv[0]}: {error.strerror}", file=sys.stderr, flush=True)
         _report(control, status=127)
@@ -51,12 +57,12 @@ def _keep(control: socket.socket, argv: list[str], env: dict[str, str], cwd: str
     events = select.poll()
     events.register(control, select.POLLIN)
     events.register(signalled, select.POLLIN)
-    renewed = time.monotonic()
-    while ready := dict(events.poll(lease and 1000 * max(0, renewed + lease - time.monotonic()))):
+    while (left := deadline - time.monotonic()) > 0 or select.select([control], [], [], 0)[0]:
+        ready = dict(events.poll(1000 * min(max(left, 0), 3600)))
         if control.fileno() in ready:
-            if not control.recv(4096):
+            if len(renewal := control.recv(8, socket.MSG_WAITALL)) < 8:
                 return
-            renewed = time.monotonic()
+            (deadline,) = struct.unpack("d", renewal)
         if signalled in ready:
             os.read(signalled, 4096)
             with contextlib.suppress(ChildProcessError):
@@ -65,6 +71,11 @@ def _keep(control: socket.socket, argv: list[str], env: dict[str, str], cwd: str
                         _report(control, status=shell_status(ended[1]))
                     else:
                         _report(control, orphan=[ended[0], shell_status(ended[1])])
+
+
+def _encode(text: str) -> bytes:
+    """base.conf is UTF-8, whatever the locale."""
+    return text.encode(errors="surrogateescape")
 
 
 def _report(control: socket.socket, **news: object) -> None:

@@ -18,13 +18,15 @@ from launcher.cluster import Cluster, find_cluster, network
 from launcher.errors import ConfigError, LaunchError
 from launcher.job import NOTHING_TO_RUN, Job, load_job
 from launcher.log import logger
+from launcher.report import ended_launches
 from launcher.runtime import seat, terms
 from launcher.runtime.agent import Agent, Outcome
 from launcher.runtime.dial import Dialler
 from launcher.runtime.guard import stop_signals
 from launcher.runtime.link import Link
-from launcher.runtime.output import NodeLog
 from launcher.runtime.processes import Processes
+from launcher.runtime.sinks import Output
+from launcher.runtime.tree import kill_trees, marked_with
 from launcher.runtime.work import Work
 from launcher.settings import Settings
 from launcher.settings.environment import with_env_scripts
@@ -35,18 +37,22 @@ TERMINATION_LOG = Path("/dev/termination-log")
 
 def launch(settings: Settings, environ: Mapping[str, str], trainer_args: Sequence[str], flags: ResumeOptions) -> int:
     """`flags` carries --fresh, --resume and --resume-from."""
+    output = Output()
     try:
-        outcome = _launch(settings, with_env_scripts(settings, _with_our_python(environ)), trainer_args, flags)
+        outcome = _launch(output, settings, with_env_scripts(settings, _with_our_python(environ)), trainer_args, flags)
     except LaunchError as error:
         outcome = Outcome(error.status, str(error))
     (logger.error if outcome.status else logger.info)("%s", outcome.message)
     if TERMINATION_LOG.is_file():
         with contextlib.suppress(OSError):
             TERMINATION_LOG.write_bytes(outcome.message.encode(errors="replace")[:4096])
+    output.close()
     return outcome.status
 
 
-def _launch(settings: Settings, environ: dict[str, str], trainer_args: Sequence[str], flags: ResumeOptions) -> Outcome:
+def _launch(
+    output: Output, settings: Settings, environ: dict[str, str], trainer_args: Sequence[str], flags: ResumeOptions
+) -> Outcome:
     cluster = find_cluster(settings, environ)
     job = load_job(settings, trainer_args, environ)
     if not job.has_work:
@@ -63,15 +69,14 @@ def _launch(settings: Settings, environ: dict[str, str], trainer_args: Sequence[
     _require_own_address(cluster)
     _raise_open_files()
     fingerprint = terms.fingerprint(settings, cluster, trainer_args, environ)
-    with seat.take(settings, cluster) as own_seat:
-        node_log = NodeLog(settings.log_path(cluster.this.index))
-        with node_log.taking_messages():
-            roles = " and ".join(cluster.this.roles) + (", master" if cluster.this is cluster.master else "")
-            logger.info("%s of %d, from %s: %s", cluster.this, len(cluster.nodes), cluster.source, roles)
-            work = Work(
-                job, cluster, environ, Processes(settings.root, node_log, settings.node_timeout, own_seat.fileno())
-            )
-            return asyncio.run(_run_node(work, flags, fingerprint, own_seat))
+    with seat.take(settings, cluster) as own_seat, output.logging_to(settings.log_path(cluster.this.index)):
+        roles = " and ".join(cluster.this.roles) + (", master" if cluster.this is cluster.master else "")
+        logger.info("%s of %d, from %s: %s", cluster.this, len(cluster.nodes), cluster.source, roles)
+        mark = seat.mark(own_seat)
+        if left := kill_trees(lambda: marked_with(mark), settings.join_timeout):
+            logger.warning("killed %d process(es) that an earlier launch of %s left", len(left), cluster.this)
+        work = Work(job, cluster, environ, Processes(settings.root, output, own_seat.fileno(), mark))
+        return asyncio.run(_run_node(work, flags, fingerprint, own_seat))
 
 
 async def _run_node(work: Work, flags: ResumeOptions, fingerprint: dict[str, str], own_seat: socket.socket) -> Outcome:
@@ -82,7 +87,7 @@ async def _run_node(work: Work, flags: ResumeOptions, fingerprint: dict[str, str
         work.accept(token)
         from launcher.runtime.coordinator import Coordinator
 
-        coordinator = Coordinator(job, cluster, flags, token.value, fingerprint)
+        coordinator = Coordinator(job, cluster, flags, token.value, fingerprint, ended_launches(settings.run_dir))
         await coordinator.roster.listen()
         coordinating = asyncio.create_task(coordinator.run(already_finished=_finished(job, flags)))
 

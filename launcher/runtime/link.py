@@ -16,6 +16,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from launcher.errors import LaunchError
+from launcher.log import logger
 from launcher.runtime.tasks import Tasks
 
 PROTOCOL = "launch-cluster/1"
@@ -158,6 +159,8 @@ class Link:
             reply = {"error": f"a fault in the launcher:\n{traceback.format_exc()}", "status": 1}
         if call:
             self.send(reply=call, **reply)
+        elif "error" in reply:
+            logger.error("%s", reply["error"])
 
 
 def _sign(token: str, purpose: str, nonces: str) -> bytes:

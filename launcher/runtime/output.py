@@ -2,20 +2,14 @@
 
 import contextlib
 import fcntl
-import logging
-import logging.handlers
 import os
-import queue
 import re
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
 
-from launcher import log
-from launcher.errors import ConfigError
-from launcher.files import write_all
+from launcher.runtime.sinks import Output
 
 CHUNK = 1 << 20
 TAIL_BYTES = 1 << 17
@@ -27,55 +21,17 @@ STAMPS = re.compile(
 )
 
 
-class NodeLog:
-    """The file that holds all that this node prints. Neither a full disk nor a closed console stops a job."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.secret = b""
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise ConfigError(f"cannot write {path}: {error.strerror}; set run_dir to a writable folder") from None
-
-    def copy(self, data: bytes, console: int | None) -> None:
-        for target in filter(None, (self._file, console)):
-            with contextlib.suppress(OSError):
-                write_all(target, data)
-
-    def write(self, text: str) -> None:
-        self.copy(text.encode(errors="replace"), None)
-
-    @contextlib.contextmanager
-    def taking_messages(self) -> Iterator[None]:
-        """Our own messages go through a queue, since a stalled disk or console must not stall heartbeats."""
-        to_file = logging.StreamHandler(self)
-        to_file.setFormatter(log.Formatter())
-        messages: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-        direct = [*log.logger.handlers, to_file]
-        listener = logging.handlers.QueueListener(messages, *direct)
-        log.logger.handlers = [logging.handlers.QueueHandler(messages)]
-        logging.raiseExceptions = False
-        listener.start()
-        try:
-            yield
-        finally:
-            listener.stop()
-            log.logger.handlers = direct
-
-
 class Stream:
     """One pipe from one command, pumped by a thread of its own."""
 
-    def __init__(self, pipe: int, node_log: NodeLog, console: int | None) -> None:
+    def __init__(self, pipe: int, output: Output, console: int | None) -> None:
         self.last_new_line = time.monotonic()
         self._tail: deque[tuple[float, bytes, int]] = deque()  # each chunk with the stream's length after it
         self._seen: dict[int, None] = {}
         self._unfinished = b""
         with contextlib.suppress(OSError):
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
-        self.pump = threading.Thread(target=self._pump, args=(pipe, node_log, console), daemon=True)
+        self.pump = threading.Thread(target=self._pump, args=(pipe, output, console), daemon=True)
         self.pump.start()
 
     def tail(self) -> list[tuple[float, str]]:
@@ -97,11 +53,9 @@ class Stream:
         is_whole = not new or new[0][2] - len(new[0][1]) == offset
         return [(when, chunk) for when, chunk, _ in new], is_whole, new[-1][2] if new else offset
 
-    def _pump(self, pipe: int, node_log: NodeLog, console: int | None) -> None:
+    def _pump(self, pipe: int, output: Output, console: int | None) -> None:
         held = length = 0
-        while chunk := os.read(pipe, CHUNK):
-            if node_log.secret:
-                chunk = chunk.replace(node_log.secret, b"<token>")
+        for chunk in _without(output.secret, iter(lambda: os.read(pipe, CHUNK), b"")):
             now = time.monotonic()
             length += len(chunk)
             self._tail.append((now, chunk[-TAIL_BYTES:], length))
@@ -109,7 +63,7 @@ class Stream:
             while held - len(self._tail[0][1]) >= TAIL_BYTES or len(self._tail) > 2000:
                 held -= len(self._tail.popleft()[1])
             self._look_for_news(chunk, now)
-            node_log.copy(chunk, console)
+            output.copy(chunk, console)
         os.close(pipe)
 
     def _look_for_news(self, chunk: bytes, now: float) -> None:
@@ -128,3 +82,16 @@ class Stream:
                 self.last_new_line = now
         while len(self._seen) > REMEMBERED_LINES:
             del self._seen[next(iter(self._seen))]
+
+
+def _without(secret: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """An end that may be the secret's start waits for the next chunk."""
+    start = b""
+    for chunk in chunks:
+        chunk, start = (start + chunk).replace(secret, b"<token>") if secret else chunk, b""
+        if chunk[-1] in secret:
+            start = next((secret[:n] for n in reversed(range(1, len(secret))) if chunk.endswith(secret[:n])), b"")
+        if ready := chunk.removesuffix(start):
+            yield ready
+    if start:
+        yield start

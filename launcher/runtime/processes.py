@@ -3,19 +3,23 @@
 import asyncio
 import contextlib
 import json
+import math
 import os
 import signal
 import socket
+import struct
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
 
-from launcher.runtime.output import NodeLog, Stream
+from launcher.own_program import own_program
+from launcher.runtime.output import Stream
+from launcher.runtime.sinks import Output
 from launcher.runtime.stopping import stop_gently
 from launcher.runtime.tasks import in_thread
-from launcher.runtime.tree import descendants, kill_all, own_program
+from launcher.runtime.tree import OWNER, descendants, kill_all
 
 MOST_ORPHANS = 1000
 
@@ -23,12 +27,17 @@ MOST_ORPHANS = 1000
 class Processes:
     """All that this node has started."""
 
-    def __init__(self, cwd: Path, node_log: NodeLog, lease: float, seat: int) -> None:
-        """Every keeper holds the descriptor `seat`, so that a successor can tell when the last has gone."""
-        self.cwd, self.node_log, self.lease, self.seat = cwd, node_log, lease, seat
+    def __init__(self, cwd: Path, output: Output, seat: int, mark: str) -> None:
+        """Every keeper holds the descriptor `seat`, so that a successor can tell when the last has gone.
+
+        Every command has `mark` among its variables, so that a successor can find what outlived its keeper.
+        """
+        self.cwd, self.output, self.seat, self.mark = cwd, output, seat, mark
+        self.deadline = math.inf  # on the monotonic clock, at which each keeper kills its command
         self.live: set[Service] = set()
 
-    def renew(self) -> None:
+    def renew(self, deadline: float) -> None:
+        self.deadline = deadline
         for service in self.live:
             service.renew()
 
@@ -77,9 +86,14 @@ class Service:
         self.streams: list[Stream] = []
         for target, (ours, write_end) in enumerate(pipes, 1):
             os.close(write_end)
-            self.streams.append(Stream(ours, processes.node_log, target if console else None))
-        lease = processes.lease if leased else None
-        order = {"argv": list(argv), "env": dict(env), "cwd": str(processes.cwd), "lease": lease}
+            self.streams.append(Stream(ours, processes.output, target if console else None))
+        self._leased = leased
+        order: dict[str, object] = {
+            "argv": list(argv),
+            "env": {**env, OWNER: processes.mark},
+            "cwd": str(processes.cwd),
+        }
+        order |= {"deadline": processes.deadline if leased else math.inf}
         processes.live.add(self)
         self._following = asyncio.create_task(self._follow(json.dumps(order).encode() + b"\n"))
 
@@ -100,9 +114,9 @@ class Service:
         await asyncio.gather(*(in_thread(stream.pump.join, patience) for stream in self.streams))
 
     def renew(self) -> None:
-        if self.pid:
+        if self.pid and self._leased:
             with contextlib.suppress(OSError):
-                self._control.send(b".")
+                self._control.send(struct.pack("d", self._processes.deadline))
 
     async def ask_to_stop(self) -> None:
         await self._started.wait()

@@ -6,6 +6,7 @@ It keeps a node from being launched twice, lets a successor wait for its predece
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import os
 import socket
@@ -25,6 +26,11 @@ from launcher.settings import Settings
 def machine() -> str:
     """The same for two launchers exactly when they would see each other's seats."""
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/net")
+
+
+def mark(seat: socket.socket) -> str:
+    """The same for every launcher that takes this seat on this machine."""
+    return hashlib.sha256(machine().encode() + seat.getsockname()).hexdigest()[:16]
 
 
 def take(settings: Settings, cluster: Cluster) -> socket.socket:

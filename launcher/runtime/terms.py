@@ -33,7 +33,9 @@ def fingerprint(
 
 
 def given_launch_id(environ: Mapping[str, str]) -> str | None:
-    slurm = environ.get("SLURM_JOB_ID")
+    """Each `srun` of a Slurm job is a launch of its own, and keeps its number when the job is requeued."""
+    slurm, step = environ.get("SLURM_JOB_ID"), environ.get("SLURM_STEP_ID", "0")
+    slurm = f"{slurm}.{step}" if slurm and step != "0" else slurm
     return environ.get("LAUNCH_ID") or (f"slurm-{slurm}" if slurm else None)
 
 

@@ -127,6 +127,15 @@ class Trainer:
             )
         return await self._result(0, "", proven=proven)
 
+    async def wait_for_python(self) -> None:
+        """Until the programs that the command started have ended."""
+        service = self.services[0]
+        while True:
+            await self._programs.scan(service.keeper.pid, service.orphans, is_left=True)
+            if not any(one.is_python and one.ended is None for one in finish.candidates(self._programs.all)):
+                return
+            await asyncio.sleep(READ_PAUSE)
+
     async def _result(self, status: int, detail: str, *, proven: bool) -> dict[str, Any]:
         if not status:
             await self.services[-1].flush(LAST_WORDS)

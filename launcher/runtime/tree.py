@@ -4,24 +4,16 @@ import contextlib
 import ctypes
 import math
 import os
-import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
-
-import launcher
 
 if TYPE_CHECKING:
     from psutil import Process
 
 PR_SET_CHILD_SUBREAPER = 36
-
-
-def own_program(module: str) -> list[str]:
-    """Runs a module's `main`. Unlike `python -m`, no file in the job root can stand in for one of ours."""
-    home = os.path.dirname(launcher.__path__[0])
-    code = f"import sys; sys.path = [*filter(None, sys.path), {home!r}]; from {module} import main; main()"
-    return [sys.executable, "-c", code]
+OWNER = "LAUNCH_CLUSTER_OWNER"
+TRACKER_GRACE = 2.0
 
 
 def become_subreaper() -> None:
@@ -56,7 +48,41 @@ def kill_all(find: "Callable[[], Iterable[Process]]", patience: float = math.inf
 
 
 def kill_descendants(patience: float = math.inf) -> set[int]:
-    return kill_all(lambda: descendants(os.getpid()), patience)
+    return kill_trees(lambda: descendants(os.getpid()), patience)
+
+
+def kill_trees(find: "Callable[[], Iterable[Process]]", patience: float) -> set[int]:
+    """Python's resource trackers go last: once their programs are dead, they free those programs' shared memory."""
+    import psutil
+
+    trackers: set[Process] = set()
+
+    def others() -> "Iterator[Process]":
+        for process in find():
+            with contextlib.suppress(psutil.Error):
+                if "resource_tracker import main" in " ".join(process.cmdline()):
+                    trackers.add(process)
+                    continue
+            yield process
+
+    killed = kill_all(others, patience)
+    if trackers:
+        psutil.wait_procs(trackers, TRACKER_GRACE)
+        killed |= kill_all(find, patience)
+    return killed
+
+
+def marked_with(mark: str) -> "list[Process]":
+    """What commands with this value of OWNER started, wherever it has ended up."""
+    import psutil
+
+    found = []
+    ancestors = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+    for pid in {*psutil.pids()} - ancestors:
+        with contextlib.suppress(OSError, psutil.Error), open(f"/proc/{pid}/environ", "rb") as variables:
+            if f"{OWNER}={mark}".encode() in variables.read().split(b"\0"):
+                found += [psutil.Process(pid), *descendants(pid)]
+    return found
 
 
 def shell_status(wait_status: int) -> int:

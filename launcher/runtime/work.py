@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import http.client
 import shutil
+import signal
 import socket
 import time
 import urllib.request
@@ -23,6 +24,7 @@ from launcher.files import write_generated
 from launcher.job import Job
 from launcher.log import logger
 from launcher.node_variables import NodeVariables, node_variables
+from launcher.own_program import own_program
 from launcher.recipes.model import Start
 from launcher.runtime import causes, ports
 from launcher.runtime.processes import Processes, Service, describe_exit
@@ -31,10 +33,11 @@ from launcher.runtime.ray import RayFailed, RayNode, flags, job_variables, submi
 from launcher.runtime.stacks import dump_stacks
 from launcher.runtime.tasks import in_thread
 from launcher.runtime.trainer import Trainer
-from launcher.runtime.tree import descendants, own_program
+from launcher.runtime.tree import descendants
 
 SMALL_SHM = 1 << 30
 LAST_WORDS = 2.0
+SIGNAL_SPREAD = 0.2
 READY_PAUSE = 0.05
 
 
@@ -46,6 +49,7 @@ class Work:
         self.services: dict[str, Service] = {}
         self.ray: RayNode | None = None
         self._hosts_ray = job.uses_ray and "train" in cluster.this.roles
+        self.is_stopping = False  # the launcher has had a signal
         self._guarded = False
         self._setup: Service | None = None
         self._variables = NodeVariables({}, {}, 0)
@@ -57,7 +61,7 @@ class Work:
     def accept(self, token: Token) -> None:
         self._guarded = bool(token.value)
         if len(token.value) >= 8:
-            self.processes.node_log.secret = token.value.encode()
+            self.processes.output.secret = token.value.encode()
         if self.job.uses_ray:
             self.environ |= token.variables() | flags.one_machine_variables(self.cluster)
 
@@ -66,11 +70,11 @@ class Work:
         if self._hosts_ray and not self.ray and (self._setup or not self.settings.setup_cmd):
             self.ray = RayNode(self.processes, self.environ)
 
-    async def prepare(self, ips: list[str] | None) -> dict[str, Any]:
+    async def prepare(self, ips: list[str] | None, has_run: bool) -> dict[str, Any]:
         """Get ready for an attempt, and tell what is here."""
         if ips:
             self.cluster = self.cluster.with_ips(ips)
-        await self._wait_for_devices()
+        await self._wait_for_devices(has_run=has_run)
         self._variables = node_variables(self.job, self.cluster, self.devices, self.environ)
         await self._set_up()
         if self.ray and not self.ray.alive:
@@ -135,6 +139,11 @@ class Work:
             self.processes, command["argv"], env, hook=self._hook if command["hooked"] else None, observes=observes
         )
         result = await trainer.wait(wraps=command["wraps"])
+        if result["status"] - 128 in (signal.SIGTERM, signal.SIGHUP):
+            # systemd and Slurm signal every process at once, and a shell dies of that while its trainer is saving.
+            await asyncio.sleep(SIGNAL_SPREAD * (not self.is_stopping))
+            if self.is_stopping:
+                await trainer.wait_for_python()
         if not (result["status"] or self.services["train"].signalled) and (
             status := await self._follow_submitted(env, began)
         ):
@@ -240,7 +249,7 @@ class Work:
         await follower.flush(LAST_WORDS)
         return status
 
-    async def _wait_for_devices(self) -> None:
+    async def _wait_for_devices(self, *, has_run: bool) -> None:
         """A node that has had its chips waits to have them all back, and rid of the last attempt's processes."""
         had = self.devices.count
         deadline = time.monotonic() + self.settings.join_timeout * 0.9
@@ -253,7 +262,7 @@ class Work:
                 if devices.count < had:
                     trouble = f"only {devices.count} of {had} devices are present"
             except LaunchError as error:
-                if not had:
+                if not (had or has_run):  # at a job's start its user is still there to see it
                     raise
                 trouble = str(error)
             if not trouble:

@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 
 import pytest
@@ -83,7 +82,7 @@ def test_a_dataset_can_be_the_whole_job(tmp_path):
     dataset = write(tmp_path / "configs/datasets/math.yaml")
     site = Site(tmp_path, preprocess_config_name="math")
     (command,) = site.plan().nodes[0].commands.values()
-    assert command.argv == (sys.executable, "-m", "launcher", "preprocess", "--config", str(dataset))
+    assert command.argv[3:] == ("preprocess", "--config", str(dataset))
     assert (site.job.has_trainer, site.problems()) == (False, [])
 
 

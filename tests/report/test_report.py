@@ -1,10 +1,12 @@
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
 from launcher.events import EventLog, read_events
+from launcher.report import build_report
 
 
 @pytest.fixture
@@ -45,3 +47,11 @@ def test_no_log_and_a_newer_log_are_refused(cli, events):
     assert "newer launch-cluster" in cli("report").stderr
     events.unlink()
     assert cli("report").returncode == 2
+
+
+def test_a_clock_that_was_set_back_gives_no_negative_time(events):
+    lines = [json.loads(line) for line in events.read_text().splitlines() if line.endswith("}")]
+    for first in range(1, len(lines)):
+        jumped = [*lines[:first], *(event | {"time": event["time"] - 3600} for event in lines[first:])]
+        report = asdict(build_report(jumped))
+        assert min(one[name] for one in (report, *report["attempts"]) for name in one if "seconds" in name) >= 0

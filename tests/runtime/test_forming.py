@@ -183,7 +183,7 @@ def test_a_peer_without_the_token_is_refused_and_told_what_to_do(bed, env, compl
     ("settings", "complaint"),
     [
         ({"setup_cmd": '[ "$VC_TASK_INDEX" = 0 ] || { echo no mirror; exit 4; }'}, "status 4: no mirror"),
-        ({"setup_cmd": "sleep 99", "join_timeout": 3}, "(10.77.0.2) took over join_timeout (3s)"),
+        ({"setup_cmd": "sleep 99", "join_timeout": 3}, "(10.77.0.2) did not finish within join_timeout (3s)"),
     ],
 )
 def test_a_failed_set_up_stops_every_node(bed, settings, complaint):

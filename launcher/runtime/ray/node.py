@@ -15,11 +15,12 @@ import psutil
 
 from launcher.errors import ConfigError
 from launcher.log import logger
+from launcher.own_program import own_program
 from launcher.runtime.processes import Processes, Service
 from launcher.runtime.ray import flags
 from launcher.runtime.stopping import stop_gently
 from launcher.runtime.tasks import in_thread
-from launcher.runtime.tree import descendants, kill_all, own_program
+from launcher.runtime.tree import descendants, kill_trees
 
 LOG_TAIL_BYTES = 1 << 16
 MOST_LOGS = 256
@@ -110,7 +111,7 @@ class RayNode:
         return [process for process in found if process.pid not in spared]
 
     async def kill_workers(self, patience: float) -> set[int]:
-        return await in_thread(kill_all, self.workers, patience)
+        return await in_thread(kill_trees, self.workers, patience)
 
     async def signal_drivers(self) -> None:
         """Of submitted jobs, which run below Ray's supervisor for each."""
