@@ -97,6 +97,7 @@ class Starter:
         home.mkdir(exist_ok=True)
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
         os.environ["HOME"] = str(home)  # the raylet, which hands its own to the actors, is already running
+        os.environ["TMPDIR"] = os.environ["RAY_TMPDIR"]  # short enough for the sockets of its modules
         if self.start_api_server:
             self.start_api_server()
         self.done = True
