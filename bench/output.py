@@ -31,6 +31,8 @@ def measure(line, unbuffered):
 
 if __name__ == "__main__":
     print(f"the trainer's own seconds for 5 million lines, median of {ROUNDS}\n{'':<26}a write a line    buffered")
-    for name, line in WAYS.items():
-        seconds = [statistics.median(measure(line, unbuffered) for _ in range(ROUNDS)) for unbuffered in ("1", "")]
+    # The ways take turns, so that a slow spell of the machine falls on all.
+    rounds = [{name: (measure(line, "1"), measure(line, "")) for name, line in WAYS.items()} for _ in range(ROUNDS)]
+    for name in WAYS:
+        seconds = [statistics.median(one[name][way] for one in rounds) for way in (0, 1)]
         print(f"{name:<26}{seconds[0]:14.2f}{seconds[1]:12.2f}")

@@ -11,7 +11,9 @@ from collections.abc import Iterator
 
 from launcher.runtime.sinks import Output
 
-CHUNK = 1 << 20
+PIPE_BYTES = 1 << 20
+CHUNK = 1 << 16  # stays in the CPU's cache on its way to the sinks
+FASTEST_WRITER = 1e9  # bytes a second
 TAIL_BYTES = 1 << 17
 REMEMBERED_LINES = 10_000
 # What differs between repeats of one message: its time of day, and Ray's counts.
@@ -30,7 +32,7 @@ class Stream:
         self._seen: dict[int, None] = {}
         self._unfinished = b""
         with contextlib.suppress(OSError):
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self.pump = threading.Thread(target=self._pump, args=(pipe, output, console), daemon=True)
         self.pump.start()
 
@@ -55,7 +57,7 @@ class Stream:
 
     def _pump(self, pipe: int, output: Output, console: int | None) -> None:
         held = length = 0
-        for chunk in _without(output.secret, iter(lambda: os.read(pipe, CHUNK), b"")):
+        for chunk in _without(output.secret, _chunks(pipe)):
             now = time.monotonic()
             length += len(chunk)
             self._tail.append((now, chunk[-TAIL_BYTES:], length))
@@ -84,11 +86,22 @@ class Stream:
             del self._seen[next(iter(self._seen))]
 
 
+def _chunks(pipe: int) -> Iterator[bytes]:
+    """Waking for each small write would cost the writer and us more than the copying does."""
+    room = fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
+    while chunk := os.read(pipe, CHUNK):
+        yield chunk
+        if len(chunk) < CHUNK // 2:
+            time.sleep(room / 2 / FASTEST_WRITER)
+
+
 def _without(secret: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
     """An end that may be the secret's start waits for the next chunk."""
     start = b""
     for chunk in chunks:
-        chunk, start = (start + chunk).replace(secret, b"<token>") if secret else chunk, b""
+        chunk, start = start + chunk, b""
+        if secret and chunk.rfind(secret) >= 0:  # faster than the search that `replace` makes
+            chunk = chunk.replace(secret, b"<token>")
         if chunk[-1] in secret:
             start = next((secret[:n] for n in reversed(range(1, len(secret))) if chunk.endswith(secret[:n])), b"")
         if ready := chunk.removesuffix(start):

@@ -32,6 +32,7 @@ from launcher.runtime.tasks import in_thread
 from launcher.runtime.tree import descendants
 
 READ_PAUSE = 0.1
+SAMPLE_BYTES = 8192
 FIRST_SCAN_PAUSE, LONGEST_SCAN_PAUSE = 0.2, 5.0
 # What may be only a helper is waited for as long as it uses this share of a core, or prints steps.
 IDLE_SPAN, IDLE_SHARE = 2.0, 0.05
@@ -76,9 +77,10 @@ class Trainer:
         pieces = []
         for number, stream in enumerate(self.streams):
             chunks, is_whole, self._read_up_to[number] = stream.since(self._read_up_to.get(number, 0))
-            pieces += [(when, number, chunk) for when, chunk in chunks]
             if not is_whole:
                 self._reader.skip(number)
+                chunks = [(chunks[-1][0], b"".join(chunk for _, chunk in chunks)[-SAMPLE_BYTES:])]
+            pieces += [(when, number, chunk) for when, chunk in chunks]
         for _, number, chunk in sorted(pieces, key=lambda piece: piece[0]):
             self._reader.feed(chunk.decode(errors="replace"), number)
         return asdict(self._reader.reading) | ({"first": None} if self._is_aside else {})
