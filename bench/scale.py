@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.restart import fresh
 from launcher.cluster import find_cluster
 from launcher.devices import Devices
-from launcher.runtime import terms
+from launcher.runtime import agreement, timeouts
 from launcher.runtime.link import Link, LinkClosed
 from launcher.settings import load_settings
 from tests.bed import wait_until
@@ -68,7 +68,7 @@ async def be_the_agents():
     """They speak the real protocol, and start no processes."""
     settings = load_settings("base.conf")
     cluster = find_cluster(settings, os.environ)
-    fingerprint = terms.fingerprint(settings, cluster, [], os.environ)
+    fingerprint = agreement.fingerprint(settings, cluster, [], os.environ)
     counts = dict.fromkeys(("run", "clear"), 0)
     everyone = {name: asyncio.Event() for name in counts}
     crash = asyncio.Event()
@@ -112,10 +112,10 @@ async def be_the_agents():
         handlers = {"prepare": prepare, "train": run, "clear": clear, "next_reading": never, "next_observation": never}
         handlers |= dict.fromkeys(("begin", "news", "pong"), nothing)
         serving = asyncio.create_task(link.serve(handlers))
-        await asyncio.sleep(terms.heartbeat(settings) * index / AGENTS)
+        await asyncio.sleep(timeouts.heartbeat(settings) * index / AGENTS)
         while not serving.done():
             link.notify("ping", sent=0)
-            await asyncio.sleep(terms.heartbeat(settings))
+            await asyncio.sleep(timeouts.heartbeat(settings))
 
     agents = asyncio.gather(*map(be_one, range(1, AGENTS + 1)))
     await everyone["run"].wait()

@@ -7,6 +7,7 @@ Elsewhere locks cannot be trusted, so a newcomer watches the count.
 import contextlib
 import errno
 import fcntl
+import hashlib
 import json
 import os
 import socket
@@ -29,8 +30,13 @@ SIZE = 512
 class Lock:
     """The file lies in the folder or, while the trainer must not see it, beside it."""
 
-    def __init__(self, folder: Path, timeout: float) -> None:
-        """A holder that may be alive is watched for `timeout` seconds."""
+    def __init__(self, folder: Path, timeout: float, launch_id: str = "", *, replaces: bool = False) -> None:
+        """A holder that may be alive is watched for `timeout` seconds.
+
+        `replaces` says that the launch's workers have left its last master, whose lock then yields even if it lives.
+        """
+        self._launch_id, self._replaces = launch_id, replaces
+        self._launch = hashlib.sha256(launch_id.encode()).hexdigest()[:16]
         self.owner = os.urandom(16).hex()
         self._folder, self._timeout = folder, timeout
         self._path = folder / LOCK
@@ -116,7 +122,7 @@ class Lock:
 
     def _outlast_holder_outside(self) -> None:
         if os.path.exists(path := outside(self._folder) / LOCK):
-            other = Lock(self._folder, self._timeout)
+            other = Lock(self._folder, self._timeout, self._launch_id, replaces=self._replaces)
             other._path, other._released = path, self._released
             with contextlib.suppress(FileNotFoundError):  # its holder has moved back in
                 other._wait_and_take()
@@ -131,9 +137,10 @@ class Lock:
                 holder = _parse(content)
                 nearby = holder.get("kernel") == (_kernel() or object())
                 expired = time.monotonic() >= deadline
-                if first_seen and content and content != first_seen and not (nearby and locked):
+                yields = self._replaces and holder.get("launch") == self._launch
+                if first_seen and content and content != first_seen and not (yields or (nearby and locked)):
                     raise self._refusal(holder)
-                if locked is False and (nearby or not content):
+                if locked is False and (nearby or not content) and not yields:
                     if expired:
                         raise self._refusal(holder)
                 elif (not content or (nearby and locked) or expired) and _is_at(file.fileno(), self._path):
@@ -162,6 +169,7 @@ class Lock:
         # The kernel is named only with the lock held, as a free lock there means that we are dead.
         kernel = _kernel() if _lock(descriptor) else None
         holder = {"format": 1, "owner": self.owner, "host": socket.gethostname(), "pid": os.getpid(), "kernel": kernel}
+        holder["launch"] = self._launch
         os.pwrite(descriptor, (self._count() + json.dumps(holder)[1:].encode()).ljust(SIZE - 1) + b"\n", 0)
         os.fsync(descriptor)
 

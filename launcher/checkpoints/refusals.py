@@ -73,7 +73,7 @@ def refuse_to_lose(
     # What this master saw for itself it may fall back from. What only the workers saw, it is missing.
     if known > (max(found, had) if begun else found):
         left = f"only step {found}" if choice.save else "no usable checkpoint"
-        cause = f"the workers remember step {known}, but {path} has {left}"
+        cause = f"checkpoint {known} was saved earlier, but {path} has {left}"
     elif choice.save:
         return f"step {had} was complete and is no longer usable; going back to step {found}" if found < had else None
     elif max(had, tracked) >= 0:

@@ -20,7 +20,7 @@ from launcher.log import logger
 from launcher.relocation import Relocation
 from launcher.remote.hosts import place_of
 
-LOOKUP_PATIENCE = 2.0
+LOOKUP_TIMEOUT = 2.0
 ALONE = Cluster((Node(0, "localhost", ("train",)),), this_index=0)
 
 
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 def _examine_here(job: Job, cluster: Cluster, environ: Mapping[str, str]) -> Examination:
     if cluster.this_index is None:
         try:
-            cluster = replace(cluster, this_index=settle(cluster, environ, LOOKUP_PATIENCE, everyone=False).this_index)
+            cluster = replace(cluster, this_index=settle(cluster, environ, LOOKUP_TIMEOUT, everyone=False).this_index)
         except LaunchError as error:
             logger.warning("this machine is checked by itself, since it is not found among the nodes: %s", error)
             cluster = ALONE

@@ -7,7 +7,7 @@ from launcher.cli.ssh_options import add_ssh_options, find_hosts
 from launcher.cluster.network import name_nodes
 from launcher.log import logger
 from launcher.remote.hosts import answered
-from launcher.runtime.guard import PATIENCE
+from launcher.runtime.guard import TIMEOUT
 from launcher.settings.values import show_duration
 
 
@@ -21,8 +21,8 @@ def run(args: argparse.Namespace) -> int:
     hosts = find_hosts(args, settings, environ)
     if not args.now:
         logger.info("stopping; a running trainer has %s to save", show_duration(settings.stop_grace))
-    patience = settings.stop_grace + 2 * PATIENCE
-    outcomes = answered(hosts.each(lambda node: hosts.ask(node, "stop", patience=patience, now=args.now)))
+    timeout = settings.stop_grace + 2 * TIMEOUT
+    outcomes = answered(hosts.each(lambda node: hosts.ask(node, "stop", timeout=timeout, now=args.now)))
     everyone = len(outcomes) == len(hosts.cluster.nodes)
     if stopped := name_nodes(node for node, was_running in outcomes.items() if was_running):
         logger.info("stopped %s", stopped)

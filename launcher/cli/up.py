@@ -9,8 +9,8 @@ from launcher.cli.options import read_job_options
 from launcher.cli.ssh_options import add_ssh_options, find_hosts
 from launcher.job import load_job
 from launcher.log import logger
+from launcher.remote.bundle import pack
 from launcher.remote.follow import follow, report_failures
-from launcher.remote.parcel import pack
 from launcher.remote.up import Order, bring_up
 
 

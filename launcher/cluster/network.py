@@ -15,7 +15,7 @@ from launcher.errors import ConfigError, LaunchError
 from launcher.log import logger
 
 LOOKUPS_AT_ONCE = 64
-LOOKUP_PATIENCE = 5.0
+LOOKUP_TIMEOUT = 5.0
 RETRY_PAUSE = 0.5
 REMINDER_PAUSE = 15.0
 
@@ -29,7 +29,7 @@ def lookup(host: str) -> list[str]:
     return sorted(dict.fromkeys(str(entry[4][0]) for entry in found), key=lambda ip: (is_loopback(ip), ":" in ip))
 
 
-def lookup_all(hosts: Iterable[str], patience: float) -> dict[str, list[str]]:
+def lookup_all(hosts: Iterable[str], timeout: float) -> dict[str, list[str]]:
     """The hosts that resolve in time. The threads are daemons, since nothing can interrupt a lookup."""
     waiting = iter(hosts := list(hosts))
     found: dict[str, list[str]] = {}
@@ -40,7 +40,7 @@ def lookup_all(hosts: Iterable[str], patience: float) -> dict[str, list[str]]:
                 found[host] = ips
 
     threads = [threading.Thread(target=work, daemon=True) for _ in hosts[:LOOKUPS_AT_ONCE]]
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -78,9 +78,9 @@ def address_towards(peer: str) -> str | None:
         return None
 
 
-def glance(cluster: Cluster, environ: Mapping[str, str], patience: float = 0.1) -> Cluster:
+def glance(cluster: Cluster, environ: Mapping[str, str], timeout: float = 0.1) -> Cluster:
     """Fill in the addresses and `this_index` as far as one round of lookups allows."""
-    found = lookup_all((node.host for node in cluster.nodes if node.host and not node.ip), patience)
+    found = lookup_all((node.host for node in cluster.nodes if node.host and not node.ip), timeout)
     ips = [[node.ip] if node.ip else found.get(node.host, []) for node in cluster.nodes]
     own = own_addresses(environ)
     this = cluster.this_index if cluster.this_index is not None else _find_self(cluster, ips, own, environ)
@@ -99,7 +99,7 @@ def settle(cluster: Cluster, environ: Mapping[str, str], timeout: float, *, ever
     deadline = time.monotonic() + timeout
     reminder = time.monotonic() + RETRY_PAUSE
     while True:
-        cluster = glance(cluster, environ, min(LOOKUP_PATIENCE, timeout))
+        cluster = glance(cluster, environ, min(LOOKUP_TIMEOUT, timeout))
         unresolved = [node for node in cluster.nodes if node.host and not node.ip]
         if cluster.this_index is not None and not (everyone and unresolved):
             return cluster

@@ -28,7 +28,7 @@ from launcher.runtime.ports import RAY_PORTS, is_free
 from launcher.settings.environment import with_env_files, with_env_scripts
 
 PACKAGES = ("launch-cluster", "ray", "torch", "torch-npu", "transformers", "verl", "vllm", "vllm-ascend")
-CONNECT_PATIENCE = 3.0
+CONNECT_TIMEOUT = 3.0
 
 
 def examine(
@@ -66,7 +66,7 @@ def look_at_peers(
     place: Place, names: list[str], calls: list[tuple[str, int, str | None]], marks: list[str]
 ) -> dict[str, Any]:
     """Each call is a host, a port, and what its listener says."""
-    ips = network.lookup_all(names, network.LOOKUP_PATIENCE)
+    ips = network.lookup_all(names, network.LOOKUP_TIMEOUT)
     with ThreadPoolExecutor(64) as pool:
         troubles = list(pool.map(lambda call: call[0] in ips and _call(ips[call[0]][0], *call[1:]), calls))
     return {"ips": ips, "troubles": troubles, "seen": [mark for mark in marks if _is_listed(Path(mark))]}
@@ -135,7 +135,7 @@ def _listen(port: int, greeting: str) -> bool:
 def _call(ip: str, port: int, greeting: str | None) -> str | None:
     """What went wrong. With no `greeting` nothing need listen, and a refusal proves the route."""
     try:
-        with socket.create_connection((ip, port), CONNECT_PATIENCE) as peer:
+        with socket.create_connection((ip, port), CONNECT_TIMEOUT) as peer:
             return None if not greeting or peer.recv(256) == greeting.encode() else "another machine answers"
     except OSError as error:
         if isinstance(error, ConnectionRefusedError) and not greeting:

@@ -16,7 +16,7 @@ from launcher.remote.up import Started
 
 EARLIER_LINES = 20
 # Nodes that heard the verdict exit a moment before the master does.
-VERDICT_PATIENCE = 8.0
+VERDICT_TIMEOUT = 8.0
 SHOWN_LINES = 20
 OUR_ERROR = re.compile(r"^\[[\d :-]+ error\] ", re.MULTILINE)
 
@@ -30,7 +30,7 @@ def follow(hosts: Hosts, log_offset: int | None) -> int:
         """The master's log tells that a node is missing, but only that node can tell why."""
         with contextlib.suppress(LaunchError):
             words = hosts.ask(node, "read_log", offset=-1, follow=True)
-            if words.get("exit_status") != 0 and not over.wait(VERDICT_PATIENCE):
+            if words.get("exit_status") != 0 and not over.wait(VERDICT_TIMEOUT):
                 logger.warning("%s has exited; `launch-cluster up` starts it again: %s", node, last_error(words))
 
     for node in hosts.cluster.nodes:

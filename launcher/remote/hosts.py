@@ -37,8 +37,8 @@ class Hosts:
 
             self._ssh = ssh.Connections()
 
-    def run(self, node: Node, command: str, patience: float | None = None) -> Running:
-        return self._ssh.run(node.host, command, patience) if self._ssh else run_here(command)
+    def run(self, node: Node, command: str, timeout: float | None = None) -> Running:
+        return self._ssh.run(node.host, command, timeout) if self._ssh else run_here(command)
 
     def ask(self, node: Node, op: str, on_data: Callable[[bytes], object] | None = None, /, **args: object) -> Any:
         """Call the function `op` of `launcher.remote.node` there. One process serves all of a command's calls."""

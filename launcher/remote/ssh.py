@@ -17,7 +17,7 @@ from launcher.remote.shell import CHUNK, Running
 from launcher.remote.ssh_config import Target, find_target
 
 HANDSHAKES_AT_ONCE = 64
-HANDSHAKE_PATIENCE = 20
+HANDSHAKE_TIMEOUT = 20
 KEEPALIVE = 15
 MOST_JUMPS = 8
 
@@ -34,16 +34,16 @@ class Connections:
         self._locks: defaultdict[tuple[str, ...], threading.Lock] = defaultdict(threading.Lock)
         self._handshakes = threading.Semaphore(HANDSHAKES_AT_ONCE)
 
-    def run(self, host: str, command: str, patience: float | None) -> Running:
-        """Reading raises TimeoutError after `patience` seconds of silence."""
+    def run(self, host: str, command: str, timeout: float | None) -> Running:
+        """Reading raises TimeoutError after `timeout` seconds of silence."""
         with self._handshakes:
             connection = self._reach((host,), depth=0)
         try:
-            channel = connection.transport.open_session(timeout=HANDSHAKE_PATIENCE)
+            channel = connection.transport.open_session(timeout=HANDSHAKE_TIMEOUT)
             channel.exec_command(command.encode(errors="surrogateescape"))
         except (paramiko.SSHException, EOFError) as error:
             raise LaunchError(f"its sshd would not run a command: {error}") from None
-        channel.settimeout(patience)
+        channel.settimeout(timeout)
         output, errors = (functools.partial(receive, CHUNK) for receive in (channel.recv, channel.recv_stderr))
         return Running(channel.sendall, channel.shutdown_write, output, errors, channel.recv_exit_status)
 
@@ -81,8 +81,8 @@ class Connections:
             connection.connect_kwargs = {
                 "auth_strategy": Login(target),
                 "disabled_algorithms": {"keys": check.unwanted_algorithms()},
-                "timeout": HANDSHAKE_PATIENCE,
-                "banner_timeout": target.patience,
+                "timeout": HANDSHAKE_TIMEOUT,
+                "banner_timeout": target.timeout,
                 "sock": None if jumps else _dial(target),
             }
             connection.open()
@@ -108,6 +108,6 @@ def _dial(target: Target) -> socket.socket:
             end = theirs.fileno()
             subprocess.Popen(f"exec {target.proxy_command}", shell=True, stdin=end, stdout=end)
         return ours
-    direct = socket.create_connection((target.hostname, target.port), target.patience)
+    direct = socket.create_connection((target.hostname, target.port), target.timeout)
     direct.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return direct

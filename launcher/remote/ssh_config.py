@@ -8,7 +8,7 @@ from pathlib import Path
 
 from launcher.errors import LaunchError
 
-CONNECT_PATIENCE = 10
+CONNECT_TIMEOUT = 10
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Target:
     hostname: str
     port: int
     user: str
-    patience: int
+    timeout: int
     identities: tuple[Path, ...]
     identities_only: bool
     jumps: tuple[str, ...]
@@ -48,7 +48,7 @@ def find_target(host: str) -> Target:
         hostname=hostname,
         port=int(port),
         user=options["user"],
-        patience=int(options.get("connecttimeout", "none").replace("none", "0")) or CONNECT_PATIENCE,
+        timeout=int(options.get("connecttimeout", "none").replace("none", "0")) or CONNECT_TIMEOUT,
         identities=tuple(Path(os.path.expanduser(expand(text))) for key, text in lines if key == "identityfile"),
         identities_only=options["identitiesonly"] == "yes",
         jumps=tuple(filter(None, expand(options.get("proxyjump", "")).split(","))),

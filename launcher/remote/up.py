@@ -13,10 +13,10 @@ from launcher.cluster import Node
 from launcher.cluster.network import name_nodes
 from launcher.errors import ConfigError, LaunchError
 from launcher.log import logger
+from launcher.remote.bundle import File
 from launcher.remote.hosts import Hosts, answered
 from launcher.remote.node.files import digest
 from launcher.remote.node.launchers import SILENT
-from launcher.remote.parcel import File
 
 ENDING = ("draining", "stopping", SILENT)
 
@@ -61,7 +61,7 @@ def bring_up(hosts: Hosts, order: Order) -> Started:
     if failures and not running:
         # They would hold their nodes until join_timeout.
         others = [node for node in idle if node not in failures and cluster.master not in failures]
-        answered(hosts.each(lambda node: hosts.ask(node, "stop", patience=60, now=False), others))
+        answered(hosts.each(lambda node: hosts.ask(node, "stop", timeout=60, now=False), others))
     return Started(idle[cluster.master]["log_size"] if cluster.master in idle else None, failures)
 
 

@@ -9,7 +9,7 @@ from launcher.checkpoints.mounts import is_bare
 from launcher.recipes.observed import Observation
 from launcher.runtime import policy
 from launcher.runtime.context import Context
-from launcher.runtime.roster import Peer
+from launcher.runtime.membership import Peer
 from launcher.runtime.tasks import Tasks, in_thread
 
 LOOK_PAUSE = 1.0
@@ -76,10 +76,10 @@ class Adoption:
             await folder.lock([peer.link for peer in self._others])
             context.events.add("folder", checkpoint_dir=str(job.checkpoint_dir), mount=folder.mount)
         if await folder.open(is_ours=is_ours) is None:
-            context.emit(policy.Ending("fatal", "the job has already finished under this LAUNCH_ID", 0))
+            context.emit(policy.EndReason("fatal", "the job has already finished under this LAUNCH_ID", 0))
         elif not is_ours and await folder.would_change():
             context.emit(
-                policy.Ending("replanned", f"{observation.folder} holds checkpoints, so {trainer} starts anew")
+                policy.EndReason("replanned", f"{observation.folder} holds checkpoints, so {trainer} starts anew")
             )
         elif not is_same:
             await folder.adopt_attempt(self._number)

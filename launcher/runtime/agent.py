@@ -14,8 +14,8 @@ from launcher.auth import Token
 from launcher.cluster.network import interfaces
 from launcher.errors import LaunchError
 from launcher.log import logger
-from launcher.runtime import seat, terms
-from launcher.runtime.guard import PATIENCE
+from launcher.runtime import seat, timeouts
+from launcher.runtime.guard import TIMEOUT
 from launcher.runtime.link import Link
 from launcher.runtime.tasks import Tasks
 from launcher.runtime.work import Work
@@ -92,7 +92,7 @@ class Agent:
             self.memory.phase = "stopping"
             living.cancel()
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._stop_everything(keep_logs=failed), PATIENCE)
+                await asyncio.wait_for(self._stop_everything(keep_logs=failed), TIMEOUT)
             tasks.cancel()
             if self._link:
                 self._link.close()
@@ -167,7 +167,7 @@ class Agent:
         """Our lease runs from when an answered ping was sent, so it ends no later than the coordinator thinks."""
         while (left := self._confirmed + self.settings.node_timeout - time.monotonic()) > 0 or self._is_master:
             link.notify("ping", sent=time.monotonic())
-            await asyncio.sleep(min(terms.heartbeat(self.settings), max(left, 0.01)))
+            await asyncio.sleep(min(timeouts.heartbeat(self.settings), max(left, 0.01)))
         link.close()
 
     @property
@@ -178,8 +178,8 @@ class Agent:
         """An attempt's work may live only as long as the master has confirmed, even if this agent freezes."""
         while True:
             since = self._confirmed if self._may_have_work else time.monotonic()
-            self.work.processes.renew(since + self.settings.node_timeout + terms.heartbeat(self.settings))
-            await asyncio.sleep(terms.heartbeat(self.settings))
+            self.work.processes.renew(since + self.settings.node_timeout + timeouts.heartbeat(self.settings))
+            await asyncio.sleep(timeouts.heartbeat(self.settings))
 
     async def _pong(self, sent: float) -> None:
         self._confirmed = sent

@@ -18,23 +18,23 @@ from launcher.log import logger
 from launcher.runtime import checks, policy
 from launcher.runtime.adoption import Adoption
 from launcher.runtime.context import Context
-from launcher.runtime.inquest import hold_inquest
 from launcher.runtime.link import LinkClosed
+from launcher.runtime.membership import Peer
 from launcher.runtime.processes import describe_exit
 from launcher.runtime.progress import Progress
-from launcher.runtime.roster import Peer
+from launcher.runtime.root_cause import find_root_cause
 from launcher.runtime.tasks import Tasks
 from launcher.settings.values import show_duration
 
 T = TypeVar("T")
-PURGE_PATIENCE = 15.0
+PURGE_TIMEOUT = 15.0
 
 
-class Setback(Exception):
+class RetryableError(Exception):
     """Ends the attempt, where a LaunchError would end the job."""
 
     def __init__(self, peer: Peer | None, what: str, status: int = 1) -> None:
-        self.ending = policy.Ending(
+        self.ending = policy.EndReason(
             "service", f"on {peer.node}, {what}" if peer else what, status, peer.node.index if peer else None
         )
 
@@ -65,7 +65,7 @@ class Attempt:
         await folder.lock([peer.link for peer in self._other_train_nodes])
         members = await self._check_nodes()
         if (recorded := await folder.open()) is None:
-            return context.emit(policy.Ending("fatal", "the job has already finished under this LAUNCH_ID", 0))
+            return context.emit(policy.EndReason("fatal", "the job has already finished under this LAUNCH_ID", 0))
         number = max(attempts_so_far, recorded)
         if number > self.job.max_retries:
             return context.emit(policy.Begun(number, None))
@@ -108,7 +108,7 @@ class Attempt:
         for peer in self._trainers:
             peer.link.notify("signal_trainer")
 
-    async def clear(self, ending: policy.Ending, last: bool) -> tuple[str, str]:
+    async def clear(self, ending: policy.EndReason, last: bool) -> tuple[str, str]:
         """End everything of this attempt. Returns the cause, in full and as a signature."""
         context, folder, ended = self.context, self.context.folder, time.time()
         finished = ending.kind == "finished"
@@ -122,7 +122,7 @@ class Attempt:
         if not last:
             intact = all(reports.get(peer.node.index, {}).get("ray_intact") for peer in self._ray_peers)
             await self._empty_ray(worth_trying=self._ray_is_up and intact)
-        finding = hold_inquest(self.cluster, ending, reports, self.losses)
+        finding = find_root_cause(self.cluster, ending, reports, self.losses)
         facts = {}
         if (progress := self._progress) and self._adoption:
             for report in reports.values():
@@ -208,7 +208,7 @@ class Attempt:
 
     async def _serve(self, peer: Peer, name: str) -> None:
         async def supervise(exited: Awaitable[int]) -> None:
-            raise Setback(peer, f"`{name}` {describe_exit(await exited)}")
+            raise RetryableError(peer, f"`{name}` {describe_exit(await exited)}")
 
         self.tasks.spawn(supervise(self._run(peer, name)))
         command = self._commands(peer)[name]
@@ -218,10 +218,10 @@ class Attempt:
     async def _run_to_end(self, name: str) -> None:
         async def run(peer: Peer) -> None:
             if status := await self._run(peer, name):
-                setback = Setback(peer, f"`{name}` {describe_exit(status)}", status)
+                error = RetryableError(peer, f"`{name}` {describe_exit(status)}", status)
                 if name == "preprocess" and status == ConfigError.status:
-                    setback.ending = replace(setback.ending, kind="fatal")
-                raise setback
+                    error.ending = replace(error.ending, kind="fatal")
+                raise error
 
         await asyncio.gather(*(run(peer) for peer in self.peers if name in self._commands(peer)))
 
@@ -240,10 +240,10 @@ class Attempt:
             await progress.look()
             if (short := progress.shortfall) and not self._is_signalled:
                 if not self._is_proven:
-                    return emit(policy.Ending("trainer", f"train_cmd exited 0, but its trainer stopped {short}"))
+                    return emit(policy.EndReason("trainer", f"train_cmd exited 0, but its trainer stopped {short}"))
                 self.context.tell(f"the trainer exited 0 {short}, short of its total", logging.WARNING)
                 return emit(
-                    policy.Ending(
+                    policy.EndReason(
                         "finished",
                         f"the trainer stopped {short}, so the job is not finished; the next launch resumes it",
                         0,
@@ -253,7 +253,7 @@ class Attempt:
 
     async def _end_on_hang(self, progress: Progress) -> None:
         if self.settings.hang_timeout:
-            self.context.emit(policy.Ending("hang", await progress.wait_for_hang(self._trainers, self.peers)))
+            self.context.emit(policy.EndReason("hang", await progress.wait_for_hang(self._trainers, self.peers)))
 
     async def _clear_node(self, peer: Peer, *, gently: bool) -> dict[str, Any] | None:
         with contextlib.suppress(LinkClosed):
@@ -273,11 +273,11 @@ class Attempt:
 
         if worth_trying and self._ray_peers:
             try:
-                await asyncio.wait_for(empty(), PURGE_PATIENCE)
+                await asyncio.wait_for(empty(), PURGE_TIMEOUT)
                 self.context.warm_ray = self._ray_peers
                 return
-            except (Setback, LinkClosed, asyncio.TimeoutError) as error:
-                why = error.ending.detail if isinstance(error, Setback) else "a node does not answer"
+            except (RetryableError, LinkClosed, asyncio.TimeoutError) as error:
+                why = error.ending.detail if isinstance(error, RetryableError) else "a node does not answer"
                 logger.warning("Ray will be restarted, as its clean-up is not confirmed: %s", why)
         stops = [peer.link.call("stop_ray", preload=True) for peer in self._ray_peers]
         await asyncio.gather(*stops, return_exceptions=True)
@@ -287,7 +287,7 @@ class Attempt:
 
     async def _ask_ray(self, peer: Peer, request: str, /, **args: object) -> None:
         if trouble := await peer.link.call(request, **args):
-            raise Setback(peer, f"Ray failed: {trouble}")
+            raise RetryableError(peer, f"Ray failed: {trouble}")
 
     async def _call_all(self, peers: Iterable[Peer], request: str, /, **args: object) -> Sequence[Any]:
         return await asyncio.gather(*(peer.link.call(request, **args) for peer in peers))
@@ -299,7 +299,7 @@ class Attempt:
         try:
             await asyncio.wait_for(work, self.settings.join_timeout)
         except asyncio.TimeoutError:
-            raise Setback(None, self._timed_out(what)) from None
+            raise RetryableError(None, self._timed_out(what)) from None
 
     def _timed_out(self, what: str) -> str:
         timeout = show_duration(self.settings.join_timeout)

@@ -28,7 +28,7 @@ CONSEQUENCE = re.compile(
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ErrorLine:
     text: str
     age: float  # seconds before it was reported, by the reporting node's clock
     consequence: bool
@@ -36,9 +36,9 @@ class Sighting:
     node: int = 0
 
 
-def sight(lines: Sequence[tuple[float, str]]) -> list[Sighting]:
+def sight(lines: Sequence[tuple[float, str]]) -> list[ErrorLine]:
     """One stream's last error of its own, and its last that only follows from another process's."""
-    last: dict[bool, Sighting] = {}
+    last: dict[bool, ErrorLine] = {}
     in_traceback, ip = False, ""
     for position, (age, raw) in enumerate(lines):
         raw = COLOUR.sub("", raw[:4000].rstrip().rpartition("\r")[2])
@@ -53,7 +53,7 @@ def sight(lines: Sequence[tuple[float, str]]) -> list[Sighting]:
         is_error = (in_traceback and EXCEPTION.match(line)) or FATAL.search(line)
         if is_error and len(lines) - position <= MOST_LINES_AFTER and age <= LONGEST_LEAD:
             consequence = bool(CONSEQUENCE.search(line))
-            last[consequence] = Sighting(line.strip()[:500], age, consequence, ip)
+            last[consequence] = ErrorLine(line.strip()[:500], age, consequence, ip)
         if line[:1].strip():
             in_traceback = False
             if not (is_error and "RayTaskError" in line) and not line.startswith("ray::"):
@@ -68,11 +68,11 @@ def ends_in_error(lines: Sequence[tuple[float, str]]) -> bool:
     return bool(sight(list(takewhile(lambda line: "Exception ignored" not in line[1], closing))))
 
 
-def order(sightings: Iterable[Sighting]) -> list[Sighting]:
+def order(error_lines: Iterable[ErrorLine]) -> list[ErrorLine]:
     """Each distinct error once, the likeliest origin first."""
-    distinct: dict[str, Sighting] = {}
-    for sighting in sorted(sightings, key=lambda sighting: (sighting.consequence, -sighting.age)):
-        distinct.setdefault(signature(sighting.text), sighting)
+    distinct: dict[str, ErrorLine] = {}
+    for error_line in sorted(error_lines, key=lambda error_line: (error_line.consequence, -error_line.age)):
+        distinct.setdefault(signature(error_line.text), error_line)
     return list(distinct.values())
 
 

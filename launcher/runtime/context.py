@@ -8,7 +8,7 @@ from launcher.events import EventLog
 from launcher.job import Job
 from launcher.runtime import policy
 from launcher.runtime.folder import CheckpointFolder
-from launcher.runtime.roster import Peer
+from launcher.runtime.membership import Peer
 
 
 @dataclass

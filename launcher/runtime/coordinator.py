@@ -19,11 +19,11 @@ from launcher.job import Job
 from launcher.log import logger
 from launcher.recipes.observed import Observation
 from launcher.runtime import policy
-from launcher.runtime.attempt import Attempt, Setback
+from launcher.runtime.attempt import Attempt, RetryableError
 from launcher.runtime.context import Context
 from launcher.runtime.folder import CheckpointFolder
 from launcher.runtime.link import LinkClosed
-from launcher.runtime.roster import Peer, Roster
+from launcher.runtime.membership import Membership, Peer
 from launcher.runtime.tasks import Tasks
 from launcher.settings.values import show_duration
 
@@ -45,14 +45,14 @@ class Coordinator:
         self._ended = ended
         self.settings, self.cluster = job.settings, cluster
         self.state = policy.State()
-        self.roster = Roster(
+        self.membership = Membership(
             job.settings,
             cluster,
             token,
             fingerprint,
             on_event=self.handle,
             on_join=self._welcome,
-            on_misfit=self._misfit,
+            on_rejection=self._rejection,
         )
         self._folder = CheckpointFolder(job, flags, on_taken=self._fatal)
         self._events = EventLog(job.settings.run_dir, job.checkpoint_dir, len(cluster.nodes))
@@ -60,7 +60,7 @@ class Coordinator:
         self._attempt: Attempt | None = None
         self._phase_tasks, self._attempt_tasks = Tasks(self._on_error), Tasks(self._on_error)
         self._queue: deque[policy.Event] = deque()
-        self._causes: dict[policy.Ending, str] = {}  # the last attempt's ending, in full
+        self._causes: dict[policy.EndReason, str] = {}  # the last attempt's ending, in full
         self._verdict: tuple[int, str] | None = None
         self._linger = False
         self._told: set[int] = set()
@@ -82,7 +82,7 @@ class Coordinator:
             deadline = time.monotonic() + LINGER
             while self._linger and len(self._told) < len(self.cluster.nodes) and time.monotonic() < deadline:
                 await asyncio.sleep(0.05)
-            await self.roster.close(patience=LINGER)
+            await self.membership.close(timeout=LINGER)
         finally:
             await self._folder.release()
             await asyncio.wait([asyncio.wrap_future(self._events.close())], timeout=LINGER)
@@ -114,7 +114,7 @@ class Coordinator:
         self.state, actions = policy.decide(self._limits, before, event)
         if isinstance(event, policy.Lost):
             self._note_loss(event, before)
-        elif isinstance(event, policy.Ending) and event.kind == "interrupted" and before.ending == event:
+        elif isinstance(event, policy.EndReason) and event.kind == "interrupted" and before.ending == event:
             self._queue.append(policy.GraceOver())  # a second Ctrl-C
         for action in actions:
             self._act(action)
@@ -123,7 +123,7 @@ class Coordinator:
 
     def tell(self, text: str = "", level: int = logging.INFO, **facts: Any) -> None:
         """To every node's console and memory."""
-        for peer in self.roster.peers.values():
+        for peer in self.membership.peers.values():
             peer.link.notify("news", text=text, level=level, **facts)
 
     def _act(self, action: policy.Action) -> None:
@@ -134,9 +134,9 @@ class Coordinator:
                 self._phase_tasks.cancel()
                 self._folder.name_launch(secrets.token_hex(6))
                 self._events.open(self._folder.flags.launch_id)
-                peers = [self.roster.peers[node.index] for node in self.cluster.nodes]
-                self._attempt = Attempt(self._context, peers, self.roster.ips(), self._attempt_tasks)
-                self._attempt_tasks.spawn(self._attempt.start(self.state.attempts, self.roster.machine))
+                peers = [self.membership.peers[node.index] for node in self.cluster.nodes]
+                self._attempt = Attempt(self._context, peers, self.membership.ips(), self._attempt_tasks)
+                self._attempt_tasks.spawn(self._attempt.start(self.state.attempts, self.membership.machine))
             case policy.Drain(ending):
                 assert self._attempt
                 grace = self.settings.stop_grace
@@ -156,11 +156,11 @@ class Coordinator:
         deadline = time.monotonic() + self.settings.join_timeout
         if backoff:
             self.tell(f"backing off for {show_duration(backoff)}")
-            self._phase_tasks.spawn(self._after(backoff, policy.Rested()))
+            self._phase_tasks.spawn(self._after(backoff, policy.BackoffElapsed()))
         await asyncio.sleep(min(1.0, self.settings.join_timeout))
         while True:
             left = deadline - time.monotonic()
-            if missing := name_nodes(self.roster.missing):
+            if missing := name_nodes(self.membership.missing):
                 if left <= 0:
                     timeout = show_duration(self.settings.join_timeout)
                     return self._fatal(
@@ -168,20 +168,20 @@ class Coordinator:
                     )
                 self.tell(f"waiting for {missing}")
             elif fenced := name_nodes(self.cluster.nodes[index] for index in sorted(self.state.fenced)):
-                self.tell(f"waiting until the last attempt's work on {fenced} must have ended")
+                self.tell(f"waiting for the last attempt's processes on {fenced} to stop")
             await asyncio.sleep(min(REMINDER_PAUSE, left) if left > 0 else 1)
 
     async def _after(self, delay: float, event: policy.Event) -> None:
         await asyncio.sleep(delay)
         self.handle(event)
 
-    async def _clear(self, ending: policy.Ending) -> None:
+    async def _clear(self, ending: policy.EndReason) -> None:
         assert self._attempt
         last = ending.final or (self.state.attempts > self._limits.max_retries and ending.kind != "replanned")
         try:
             cause, signature = await asyncio.wait_for(self._attempt.clear(ending, last), self.settings.join_timeout)
         except asyncio.TimeoutError:
-            stuck = name_nodes(peer.node for peer in self.roster.peers.values() if peer.working) or "the master"
+            stuck = name_nodes(peer.node for peer in self.membership.peers.values() if peer.working) or "the master"
             raise LaunchError(f"{ending.detail}, and the clean-up on {stuck} did not end within join_timeout") from None
         self._causes = {ending: cause}
         self.tell(master_machine=None)
@@ -197,10 +197,10 @@ class Coordinator:
             self._events.add("verdict", status=None, message="the master was evicted")
             self.stop()
         for index in nodes:
-            if peer := self.roster.peers.get(index):
-                self.roster.release(peer, None, "")
+            if peer := self.membership.peers.get(index):
+                self.membership.release(peer, None, "")
 
-    def _conclude(self, ending: policy.Ending, why_no_retry: str) -> None:
+    def _conclude(self, ending: policy.EndReason, why_no_retry: str) -> None:
         self._phase_tasks.cancel()
         message = self._causes.get(ending, ending.detail) if ending.status else ending.detail
         if why_no_retry:
@@ -210,17 +210,19 @@ class Coordinator:
         self._verdict = ending.status, message
         self._events.open(self._folder.flags.launch_id or secrets.token_hex(6))
         self._events.add("verdict", status=ending.status, message=message)
-        for peer in list(self.roster.peers.values()):
+        for peer in list(self.membership.peers.values()):
             self._welcome(peer)
         self._over.set()
 
     def _welcome(self, peer: Peer) -> None:
         if self._verdict:
             self._told.add(peer.node.index)
-            return self.roster.release(peer, *self._verdict)
+            return self.membership.release(peer, *self._verdict)
         memory, flag = peer.hello["memory"], peer.hello.get("flag")
         if flag not in (None, self._folder.flags.flag) and not (self._attempt or memory["launch"]):
-            return self._misfit(f"{peer.node} was started with {flag}, but the master was not; give it the same line")
+            return self._rejection(
+                f"{peer.node} was started with {flag}, but the master was not; give it the same line"
+            )
         # A worker that was cut off as its job ended still remembers that job.
         self._folder.name_launch(None if memory["launch"] in self._ended else memory["launch"])
         ours = bool(memory["launch"]) and memory["launch"] == self._folder.flags.launch_id
@@ -233,10 +235,10 @@ class Coordinator:
             self.tell(f"{peer.node} has joined from {peer.ip}")
         self.handle(policy.Joined(peer.node.index, memory["attempts"] if ours else 0))
 
-    def _misfit(self, why: str) -> None:
+    def _rejection(self, why: str) -> None:
         """A job that has begun is not ended by a stranger."""
         if self._attempt:
-            self.tell(f"turned away: {why}", logging.WARNING)
+            self.tell(f"rejected a node: {why}", logging.WARNING)
         else:
             self._linger = True
             self._fatal(why, 2)
@@ -249,12 +251,12 @@ class Coordinator:
             self._attempt.losses.append(event.detail)
 
     def _fatal(self, why: str, status: int = 1) -> None:
-        self.handle(policy.Ending("fatal", why, status))
+        self.handle(policy.EndReason("fatal", why, status))
 
     def _on_error(self, error: BaseException) -> None:
         if isinstance(error, LinkClosed):
-            return None  # the roster reports the loss
-        if isinstance(error, Setback):
+            return None  # the membership reports the loss
+        if isinstance(error, RetryableError):
             return self.handle(error.ending)
         if not isinstance(error, LaunchError):
             logger.error("%s", "".join(traceback.format_exception(error)))

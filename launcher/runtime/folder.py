@@ -14,11 +14,11 @@ from launcher.checkpoints.lock import Lock
 from launcher.checkpoints.options import ResumeOptions
 from launcher.checkpoints.store import JobStore, Seen
 from launcher.diagnosis.steps import Reading
-from launcher.errors import ConfigError, LaunchError
+from launcher.errors import LaunchError
 from launcher.job import Job
 from launcher.log import logger
 from launcher.report import last_use
-from launcher.runtime import terms
+from launcher.runtime import timeouts
 from launcher.runtime.link import Link, LinkClosed
 from launcher.runtime.tasks import in_thread
 
@@ -73,7 +73,8 @@ class CheckpointFolder:
         if not (path := self._job.checkpoint_dir):
             return
         self._store = self._store or JobStore(path, self._ask_peers)
-        lock = self._lock = self._lock or Lock(path, terms.fence(self._job.settings))
+        fence = timeouts.fence(self._job.settings)
+        lock = self._lock = self._lock or Lock(path, fence, self.flags.launch_id or "", replaces=self._continuing)
         self._locking = self._locking or asyncio.create_task(self._acquire(lock, path))
         await asyncio.shield(self._locking)
         await in_thread(lambda: lock.move(out=False))
@@ -161,17 +162,8 @@ class CheckpointFolder:
         return await in_thread(use) if store and self._recorded_attempts is not None else None
 
     async def _acquire(self, lock: Lock, path: Path) -> None:
-        deadline = self._loop.time() + self._job.settings.join_timeout
-        await self._wait_for_disk(path, deadline)
-        while True:
-            try:
-                await in_thread(lock.acquire)
-                break
-            except ConfigError:
-                # The holder may be this launch's last master, cut off and yet to give up.
-                if not self._continuing or self._loop.time() > deadline:
-                    raise
-                await asyncio.sleep(1)
+        await self._wait_for_disk(path, self._loop.time() + self._job.settings.join_timeout)
+        await in_thread(lock.acquire)
         self.mount = await in_thread(mounts.mount_point, path)
         self._renewing = asyncio.create_task(self._renew(lock))
 
@@ -203,7 +195,8 @@ class CheckpointFolder:
 
     async def _renew(self, lock: Lock) -> None:
         while await in_thread(lock.renew):
-            await asyncio.sleep(terms.heartbeat(self._job.settings))
+            await asyncio.sleep(timeouts.heartbeat(self._job.settings))
+        self._store = None  # the folder is no longer ours to write
         self._on_taken(f"another job has taken over the checkpoint folder {self._job.checkpoint_dir}")
 
     def _ask_peers(self, request: dict[str, Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from launcher.own_program import own_program
 from launcher.runtime.tree import become_subreaper, kill_descendants, shell_status
 
 # A process stuck in a driver cannot be killed, and must not hold the node for ever.
-PATIENCE = 60.0
+TIMEOUT = 60.0
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -47,7 +47,7 @@ def _guard(child: int, signals: list[signal.Signals]) -> None:
     while (ended := os.wait())[0] != child:
         pass  # an orphan; as PID 1 we get all of a container's
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
-    kill_descendants(PATIENCE)
+    kill_descendants(TIMEOUT)
     os._exit(shell_status(ended[1]))
 
 
@@ -58,4 +58,4 @@ def _follow_guard(pipe: int) -> None:
 
 
 def main() -> None:
-    kill_descendants(PATIENCE)
+    kill_descendants(TIMEOUT)

@@ -19,9 +19,9 @@ from launcher.errors import ConfigError, LaunchError
 from launcher.job import NOTHING_TO_RUN, Job, load_job
 from launcher.log import logger
 from launcher.report import ended_launches
-from launcher.runtime import seat, terms
+from launcher.runtime import agreement, seat
 from launcher.runtime.agent import Agent, Outcome
-from launcher.runtime.dial import Dialler
+from launcher.runtime.connect import Connector
 from launcher.runtime.guard import stop_signals
 from launcher.runtime.link import Link
 from launcher.runtime.processes import Processes
@@ -61,14 +61,14 @@ def _launch(
         raise ConfigError(
             "there is nothing to resume from, since the checkpoint folder is not known; set checkpoint_dir"
         )
-    flags = replace(flags, launch_id=terms.given_launch_id(environ) or "")
+    flags = replace(flags, launch_id=agreement.given_launch_id(environ) or "")
     if cluster.this_index is None:
         # The coordinator learns the addresses as nodes join, so only finding this node waits for DNS.
         found = network.settle(cluster, environ, settings.join_timeout, everyone=False)
         cluster = replace(cluster, this_index=found.this_index)
     _require_own_address(cluster)
     _raise_open_files()
-    fingerprint = terms.fingerprint(settings, cluster, trainer_args, environ)
+    fingerprint = agreement.fingerprint(settings, cluster, trainer_args, environ)
     with seat.take(settings, cluster) as own_seat, output.logging_to(settings.log_path(cluster.this.index)):
         roles = " and ".join(cluster.this.roles) + (", master" if cluster.this is cluster.master else "")
         logger.info("%s of %d, from %s: %s", cluster.this, len(cluster.nodes), cluster.source, roles)
@@ -88,19 +88,19 @@ async def _run_node(work: Work, flags: ResumeOptions, fingerprint: dict[str, str
         from launcher.runtime.coordinator import Coordinator
 
         coordinator = Coordinator(job, cluster, flags, token.value, fingerprint, ended_launches(settings.run_dir))
-        await coordinator.roster.listen()
+        await coordinator.membership.listen()
         coordinating = asyncio.create_task(coordinator.run(already_finished=_finished(job, flags)))
 
         async def connect() -> tuple[Link, auth.Token] | None:
-            return await coordinator.roster.local_link(), token
+            return await coordinator.membership.local_link(), token
     else:
-        dialler = Dialler(settings, cluster, work.environ)
+        connector = Connector(settings, cluster, work.environ)
         if own_token := auth.users_token(work.environ):
             work.accept(own_token)
             work.preload()
 
         async def connect() -> tuple[Link, auth.Token] | None:
-            return await dialler.connect(pointless=lambda: _finished(job, flags))
+            return await connector.connect(pointless=lambda: _finished(job, flags))
 
     agent = Agent(work, fingerprint, connect, flags.flag)
     for number in stop_signals():

@@ -20,7 +20,7 @@ from launcher.log import logger
 from launcher.runtime.tasks import Tasks
 
 PROTOCOL = "launch-cluster/1"
-HANDSHAKE_PATIENCE = 10.0
+HANDSHAKE_TIMEOUT = 10.0
 MAX_HANDSHAKE_BYTES = 4096
 MAX_MESSAGE_BYTES = 64 << 20
 HEADER = struct.Struct("!I32s")
@@ -62,7 +62,7 @@ class Link:
         """The coordinator's half of the handshake."""
         nonce = secrets.token_hex(16)
         self.send(protocol=PROTOCOL, nonce=nonce, **greeting)
-        answer = await self.receive(HANDSHAKE_PATIENCE)
+        answer = await self.receive(HANDSHAKE_TIMEOUT)
         nonces = f"{nonce} {answer.get('nonce')!a}"
         if not hmac.compare_digest(ascii(answer.get("proof")), ascii(_sign(token, "agent", nonces).hex())):
             self.send(proof=None)
@@ -75,7 +75,7 @@ class Link:
         nonce = secrets.token_hex(16)
         nonces = f"{greeting.get('nonce')} {nonce!a}"
         self.send(nonce=nonce, proof=_sign(token, "agent", nonces).hex())
-        proof = (await self.receive(HANDSHAKE_PATIENCE)).get("proof")
+        proof = (await self.receive(HANDSHAKE_TIMEOUT)).get("proof")
         if proof is None:
             raise WrongToken
         if not hmac.compare_digest(ascii(proof), ascii(_sign(token, "coordinator", nonces).hex())):
@@ -87,9 +87,9 @@ class Link:
             body = json.dumps(message).encode()
             self._writer.write(HEADER.pack(len(body), _seal(self._send_key, next(self._sent), body)) + body)
 
-    async def receive(self, patience: float | None = None) -> dict[str, Any]:
+    async def receive(self, timeout: float | None = None) -> dict[str, Any]:
         try:
-            return await asyncio.wait_for(self._read(), patience)
+            return await asyncio.wait_for(self._read(), timeout)
         except asyncio.TimeoutError:
             raise LinkClosed("there is no answer") from None
         except (OSError, asyncio.IncompleteReadError):

@@ -39,7 +39,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Ending:
+class EndReason:
     """Why an attempt ends, and the job's exit status should it be the last."""
 
     kind: Literal["finished", "trainer", "hang", "service", "lost", "evicted", "interrupted", "fatal", "replanned"]
@@ -60,9 +60,9 @@ class State:
     fenced: frozenset[int] = frozenset()  # lost, with work that may still be running
     leaving: frozenset[int] = frozenset()  # evicted, and to be let go once the attempt is cleared
     trainers: frozenset[int] = frozenset()  # nodes whose trainer has yet to exit
-    resting: bool = False
+    backing_off: bool = False
     counted: bool = False  # the attempt got far enough to use up a retry
-    ending: Ending | None = None
+    ending: EndReason | None = None
     step: int | None = None  # the attempt's starting point
     streak: int = 0  # failures since the last new checkpoint
     stalled: int = 0  # of those, the latest that repeated their predecessor
@@ -90,7 +90,7 @@ class Fence:
 
 
 @dataclass(frozen=True)
-class Rested:
+class BackoffElapsed:
     pass
 
 
@@ -124,7 +124,7 @@ class Cleared:
     saved: bool = False  # for a save whose step is not known
 
 
-Event = Joined | Lost | Fence | Rested | Begun | Started | Exited | Ending | GraceOver | Cleared
+Event = Joined | Lost | Fence | BackoffElapsed | Begun | Started | Exited | EndReason | GraceOver | Cleared
 
 
 @dataclass(frozen=True)
@@ -139,12 +139,12 @@ class Begin:
 
 @dataclass(frozen=True)
 class Drain:
-    ending: Ending
+    ending: EndReason
 
 
 @dataclass(frozen=True)
 class Clear:
-    ending: Ending
+    ending: EndReason
 
 
 @dataclass(frozen=True)
@@ -154,23 +154,23 @@ class Dismiss:
 
 @dataclass(frozen=True)
 class Conclude:
-    ending: Ending
+    ending: EndReason
     why_no_retry: str = ""
 
 
 Action = Gather | Begin | Drain | Clear | Dismiss | Conclude
 Decision = tuple[State, list[Action]]
-FINISHED = Ending("finished", "the job is finished", 0)
+FINISHED = EndReason("finished", "the job is finished", 0)
 
 
 def decide(limits: Limits, state: State, event: Event) -> Decision:
     if state.phase is Phase.DONE:
         return state, []
     state, actions = _react(limits, state, event)
-    ready = len(state.present) == limits.nodes and not state.fenced and not state.resting
+    ready = len(state.present) == limits.nodes and not state.fenced and not state.backing_off
     if state.phase is Phase.GATHERING and ready:
         if state.attempts > limits.max_retries:
-            return _conclude(state, Ending("lost", "the master was lost"), _used_up(limits))
+            return _conclude(state, EndReason("lost", "the master was lost"), _used_up(limits))
         return replace(state, phase=Phase.STARTING, counted=False, ending=None), [*actions, Begin()]
     return state, actions
 
@@ -181,29 +181,29 @@ def _react(limits: Limits, state: State, event: Event) -> Decision:
             return replace(state, present=state.present | {node}, attempts=max(state.attempts, attempts)), []
         case Fence(node, up), _:
             return replace(state, fenced=state.fenced | {node} if up else state.fenced - {node}), []
-        case Rested(), _:
-            return replace(state, resting=False), []
+        case BackoffElapsed(), _:
+            return replace(state, backing_off=False), []
         case Lost(node, detail), _:
             state = replace(state, present=state.present - {node}, leaving=state.leaving - {node})
             if state.phase is Phase.DRAINING:
                 return _trainer_gone(state, node)
-            return _end(state, Ending("lost", detail, node=node))
+            return _end(state, EndReason("lost", detail, node=node))
         case Begun(number, _), Phase.STARTING if number > limits.max_retries:
-            return _end(state, Ending("fatal", f"{_used_up(limits)} under this LAUNCH_ID"))
+            return _end(state, EndReason("fatal", f"{_used_up(limits)} under this LAUNCH_ID"))
         case Begun(number, step), Phase.STARTING:
             return replace(state, attempts=number + 1, counted=True, step=step), []
         case Started(trainers), Phase.STARTING:
             state = replace(state, phase=Phase.RUNNING, trainers=trainers)
             return (state, []) if trainers else _end(state, FINISHED)
         case Exited(node, status, detail), Phase.RUNNING if status:
-            return _end(state, Ending("trainer", detail, status, node))
+            return _end(state, EndReason("trainer", detail, status, node))
         case Exited(node), Phase.RUNNING | Phase.DRAINING:
             return _trainer_gone(state, node)
         case GraceOver(), Phase.DRAINING:
             return _clear(state)
         case Cleared(), Phase.CLEARING:
             return _after_attempt(limits, state, event)
-        case Ending(), _:
+        case EndReason(), _:
             return _end(state, event)
     return state, []
 
@@ -213,7 +213,7 @@ def _trainer_gone(state: State, node: int) -> Decision:
     return (state, []) if state.trainers else _clear(replace(state, ending=state.ending or FINISHED))
 
 
-def _end(state: State, ending: Ending) -> Decision:
+def _end(state: State, ending: EndReason) -> Decision:
     if ending.kind == "evicted" and ending.node in state.present:
         state = replace(state, leaving=state.leaving | {ending.node})
     if state.phase is Phase.GATHERING:
@@ -253,7 +253,7 @@ def _after_attempt(limits: Limits, state: State, cleared: Cleared) -> Decision:
                 return _conclude(state, ending, why)
             backoff = min(LONGEST_BACKOFF, 0.25 * 2 ** min(state.streak, 16)) if state.streak else 0.0
             state = replace(state, streak=state.streak + 1, stalled=stalled, signature=cleared.signature)
-    state, actions = _dismiss(replace(state, phase=Phase.GATHERING, resting=backoff > 0))
+    state, actions = _dismiss(replace(state, phase=Phase.GATHERING, backing_off=backoff > 0))
     return state, [*actions, Gather(backoff)]
 
 
@@ -262,7 +262,7 @@ def _dismiss(state: State) -> Decision:
     return replace(state, present=state.present - state.leaving, leaving=frozenset()), actions
 
 
-def _conclude(state: State, ending: Ending, why_no_retry: str = "") -> Decision:
+def _conclude(state: State, ending: EndReason, why_no_retry: str = "") -> Decision:
     return replace(state, phase=Phase.DONE), [Conclude(ending, why_no_retry)]
 
 

@@ -28,12 +28,12 @@ class Processes:
     """All that this node has started."""
 
     def __init__(self, cwd: Path, output: Output, seat: int, mark: str) -> None:
-        """Every keeper holds the descriptor `seat`, so that a successor can tell when the last has gone.
+        """Every supervisor holds the descriptor `seat`, so that a successor can tell when the last has gone.
 
-        Every command has `mark` among its variables, so that a successor can find what outlived its keeper.
+        Every command has `mark` among its variables, so that a successor can find what outlived its supervisor.
         """
         self.cwd, self.output, self.seat, self.mark = cwd, output, seat, mark
-        self.deadline = math.inf  # on the monotonic clock, at which each keeper kills its command
+        self.deadline = math.inf  # on the monotonic clock, at which each supervisor kills its command
         self.live: set[Service] = set()
 
     def renew(self, deadline: float) -> None:
@@ -45,10 +45,10 @@ class Processes:
         await asyncio.gather(*(service.stop() for service in list(self.live)))
 
     def strays(self) -> list[psutil.Process]:
-        """What fell to us because its keeper was killed."""
+        """What fell to us because its supervisor was killed."""
         found = descendants(os.getpid())
-        keepers = [service.keeper.pid for service in list(self.live) if not service.kept_no_more]
-        kept = {*keepers, *(process.pid for keeper in keepers for process in descendants(keeper))}
+        supervisors = [service.supervisor.pid for service in list(self.live) if not service.kept_no_more]
+        kept = {*supervisors, *(process.pid for supervisor in supervisors for process in descendants(supervisor))}
         return [process for process in found if process.pid not in kept]
 
 
@@ -76,8 +76,8 @@ class Service:
         self._control.setblocking(False)
         pipes = [os.pipe(), os.pipe()]
         with theirs:
-            self.keeper = subprocess.Popen(
-                [*own_program("launcher.runtime.keeper"), str(theirs.fileno())],
+            self.supervisor = subprocess.Popen(
+                [*own_program("launcher.runtime.supervisor"), str(theirs.fileno())],
                 stdin=stdin,
                 stdout=pipes[0][1],
                 stderr=pipes[1][1],
@@ -109,9 +109,9 @@ class Service:
             self._control.shutdown(socket.SHUT_WR)
         await asyncio.shield(self._following)
 
-    async def flush(self, patience: float) -> None:
+    async def flush(self, timeout: float) -> None:
         """Wait for the last of the output."""
-        await asyncio.gather(*(in_thread(stream.pump.join, patience) for stream in self.streams))
+        await asyncio.gather(*(in_thread(stream.pump.join, timeout) for stream in self.streams))
 
     def renew(self) -> None:
         if self.pid and self._leased:
@@ -146,7 +146,7 @@ class Service:
                     self._started.set()
                     if self.status is not None:
                         self._exited.set()
-        abnormal = await in_thread(self.keeper.wait)
+        abnormal = await in_thread(self.supervisor.wait)
         self.kept_no_more = True
         if abnormal:
             await in_thread(kill_all, self._processes.strays)

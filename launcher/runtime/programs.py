@@ -77,10 +77,10 @@ class Programs:
         for channel in self._channels:
             channel.close()
 
-    async def scan(self, keeper: int, statuses: Mapping[int, int], *, is_left: bool = False) -> None:
+    async def scan(self, supervisor: int, statuses: Mapping[int, int], *, is_left: bool = False) -> None:
         """`statuses` are of the processes that outlived their parents. Others count only once they are left behind."""
         await self.note_progress()
-        found = await in_thread(_describe, keeper, is_left, {*self._scanned}, {*self._hooked})
+        found = await in_thread(_describe, supervisor, is_left, {*self._scanned}, {*self._hooked})
         for process, program in self._scanned.items():
             if program.ended is None and process not in found:
                 program.ended = time.monotonic()
@@ -168,19 +168,19 @@ Details = tuple[Program, Path, dict[str, str], set[int]]  # with its folder, its
 
 
 def _describe(
-    keeper: int, is_left: bool, known: set[psutil.Process], hooked: set[int]
+    supervisor: int, is_left: bool, known: set[psutil.Process], hooked: set[int]
 ) -> dict[psutil.Process, Details | None]:
     """Parents come before their children."""
     found: dict[psutil.Process, Details | None] = {}
-    parents: dict[int, set[int]] = {keeper: set()}
-    for process in descendants(keeper):
+    parents: dict[int, set[int]] = {supervisor: set()}
+    for process in descendants(supervisor):
         with contextlib.suppress(psutil.Error):
             parent, name = process.ppid(), os.path.basename(process.exe())
             parents[process.pid] = {parent, *parents.get(parent, ())}
             if process in known or process.pid in hooked:
                 found[process] = None
             elif (is_python := bool(PYTHON.fullmatch(name))) or (
-                is_left and parent == keeper and name not in NEVER_TRAINERS
+                is_left and parent == supervisor and name not in NEVER_TRAINERS
             ):
                 age = time.clock_gettime(time.CLOCK_BOOTTIME) - (process.create_time() - psutil.boot_time())
                 program = Program(process.pid, tuple(process.cmdline()), time.monotonic() - age, is_python=is_python)

@@ -14,14 +14,14 @@ from launcher.diagnosis.steps import Reading
 from launcher.recipes.model import Start
 from launcher.runtime import policy
 from launcher.runtime.context import Context
-from launcher.runtime.roster import Peer
+from launcher.runtime.membership import Peer
 from launcher.runtime.tasks import in_thread
 from launcher.settings.values import show_duration
 
 FIRST_LOOK_PAUSE, LOOK_PAUSE = 0.1, 5.0
 READINGS_A_SECOND = 100  # from all nodes together
 STEP_EVENT_PAUSE = 60.0
-STACKS_PATIENCE = 60.0
+STACKS_TIMEOUT = 60.0
 
 
 class Progress:
@@ -81,7 +81,7 @@ class Progress:
             await self._folder.note_resumed()
         elif not is_last and self._context.job.misses_epoch(resume, reading.epoch_steps):
             self._context.emit(
-                policy.Ending("replanned", f"checkpoint {told} ends an epoch, which needs another start")
+                policy.EndReason("replanned", f"checkpoint {told} ends an epoch, which needs another start")
             )
 
     async def follow_checkpoints(self) -> None:
@@ -128,7 +128,7 @@ class Progress:
             f" and {self._start.resume.path} is kept. Make it load the checkpoint that RESUME_PATH names, and launch"
             " again; or start a new job with --fresh"
         )
-        self._context.emit(policy.Ending("fatal", self.too_low))
+        self._context.emit(policy.EndReason("fatal", self.too_low))
 
     async def _quiet_for(self, span: float, trainers: Sequence[Peer], unless_after: float | None = None) -> bool:
         while (left := self._latest + span - time.monotonic()) > 0:
@@ -143,7 +143,7 @@ class Progress:
     async def _save_stacks(self, peers: Sequence[Peer], occasion: str) -> str:
         async def save(peer: Peer) -> None:
             with contextlib.suppress(OSError, asyncio.TimeoutError):
-                text = await asyncio.wait_for(peer.link.call("stacks"), STACKS_PATIENCE)
+                text = await asyncio.wait_for(peer.link.call("stacks"), STACKS_TIMEOUT)
                 await in_thread(_write, self._start.scratch / f"stacks-{occasion}-node-{peer.node.index}.txt", text)
 
         await asyncio.gather(*map(save, peers))

@@ -19,7 +19,7 @@ from typing import Any
 
 from launcher.cluster import Cluster
 from launcher.errors import LaunchError
-from launcher.runtime.seat_client import PATIENCE, ask
+from launcher.runtime.seat_client import TIMEOUT, ask
 from launcher.settings import Settings
 
 
@@ -55,7 +55,7 @@ def take(settings: Settings, cluster: Cluster) -> socket.socket:
 async def answer(seat: socket.socket, status: Callable[[], dict[str, Any]], stop: Callable[[], None]) -> asyncio.Server:
     async def reply(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, asyncio.TimeoutError):
-            request = await asyncio.wait_for(reader.readline(), PATIENCE)
+            request = await asyncio.wait_for(reader.readline(), TIMEOUT)
             trusted = _peer_uid(writer.get_extra_info("socket")) in (0, os.getuid())
             if trusted and request == b"stop\n":
                 stop()

@@ -6,13 +6,13 @@ import re
 import socket
 from typing import Any
 
-PATIENCE = 3.0
+TIMEOUT = 3.0
 
 
 def ask(name: str, request: str) -> dict[str, Any] | None:
     """Send "status" or "stop"; both are answered with the status. None if no launcher answers."""
     with socket.socket(socket.AF_UNIX) as client, contextlib.suppress(OSError, ValueError):
-        client.settimeout(PATIENCE)
+        client.settimeout(TIMEOUT)
         client.connect(f"\0{name}")
         client.sendall(f"{request}\n".encode())
         return dict(json.loads(client.makefile("rb").read()))

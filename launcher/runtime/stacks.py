@@ -14,7 +14,7 @@ from launcher.runtime.tasks import in_thread
 
 AT_ONCE = 8
 MOST_PROCESSES = 128
-PATIENCE = 10.0
+TIMEOUT = 10.0
 
 
 async def dump_stacks(processes: Iterable[psutil.Process]) -> str:
@@ -39,7 +39,7 @@ def _dump(spy: str, pid: int) -> str:
     try:
         # Not pausing the process, which may only be slow.
         command = [spy, "dump", "--nonblocking", "--pid", str(pid)]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=PATIENCE)
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=TIMEOUT)
     except subprocess.TimeoutExpired:
         return f"Process {pid}: py-spy did not answer\n"
     if result.returncode:

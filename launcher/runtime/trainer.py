@@ -106,7 +106,7 @@ class Trainer:
         service = self.services[0]
         if service.status is None:
             return await service.ask_to_stop()
-        left = await in_thread(lambda: psutil.Process(service.keeper.pid).children())
+        left = await in_thread(lambda: psutil.Process(service.supervisor.pid).children())
         await asyncio.gather(*(in_thread(stop_gently, process) for process in left), return_exceptions=True)
 
     async def wait(self, *, wraps: bool) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class Trainer:
         """Until the programs that the command started have ended."""
         service = self.services[0]
         while True:
-            await self._programs.scan(service.keeper.pid, service.orphans, is_left=True)
+            await self._programs.scan(service.supervisor.pid, service.orphans, is_left=True)
             if not any(one.is_python and one.ended is None for one in finish.candidates(self._programs.all)):
                 return
             await asyncio.sleep(READ_PAUSE)
@@ -147,7 +147,7 @@ class Trainer:
         told, activity = False, None
         await asyncio.sleep(0.05 * wraps)  # for what the shell has only just forked
         while True:
-            await self._programs.scan(service.keeper.pid, service.orphans, is_left=wraps)
+            await self._programs.scan(service.supervisor.pid, service.orphans, is_left=wraps)
             # A Python program's leftovers are its own helpers, unless a recipe knows them.
             programs = [one for one in self._programs.all if wraps or (one.is_trainer and one.pid != service.pid)]
             left, certainty = finish.still_running(programs, now := time.monotonic())
@@ -156,8 +156,8 @@ class Trainer:
                 if before and activity[0] - before[0] < IDLE_SHARE * IDLE_SPAN and activity[1] == before[1]:
                     left = []
             if not left:
-                await asyncio.sleep(0.05 * told)  # for the keeper's word on the last of them
-                await self._programs.scan(service.keeper.pid, service.orphans)
+                await asyncio.sleep(0.05 * told)  # for the supervisor's word on the last of them
+                await self._programs.scan(service.supervisor.pid, service.orphans)
                 return finish.crashed(programs, now)
             if not told and (told := certainty == "trainer"):
                 logger.info(
@@ -175,7 +175,7 @@ class Trainer:
         while True:
             await asyncio.sleep(pause)
             pause = min(pause * 1.1, LONGEST_SCAN_PAUSE)
-            await self._programs.scan(service.keeper.pid, service.orphans)
+            await self._programs.scan(service.supervisor.pid, service.orphans)
 
     async def _on_start(self, program: Program, cwd: Path, environ: Mapping[str, str], waits: bool) -> Sequence[str]:
         recipe = await in_thread(observed.recognise, program.argv, cwd, environ)

@@ -21,7 +21,7 @@ def become_subreaper() -> None:
 
 
 def descendants(pid: int) -> "list[Process]":
-    import psutil  # a keeper starts its command first
+    import psutil  # a supervisor starts its command first
 
     try:
         return psutil.Process(pid).children(recursive=True)
@@ -29,13 +29,13 @@ def descendants(pid: int) -> "list[Process]":
         return []
 
 
-def kill_all(find: "Callable[[], Iterable[Process]]", patience: float = math.inf) -> set[int]:
+def kill_all(find: "Callable[[], Iterable[Process]]", timeout: float = math.inf) -> set[int]:
     """Kill until `find` finds nothing, zombies included: a zombie's other threads may still hold a device."""
     import psutil
 
     killed: set[int] = set()
     start = time.monotonic()
-    while (victims := list(find())) and time.monotonic() - start < patience:
+    while (victims := list(find())) and time.monotonic() - start < timeout:
         for victim in victims:
             with contextlib.suppress(psutil.Error):
                 victim.kill()
@@ -47,11 +47,11 @@ def kill_all(find: "Callable[[], Iterable[Process]]", patience: float = math.inf
     return killed
 
 
-def kill_descendants(patience: float = math.inf) -> set[int]:
-    return kill_trees(lambda: descendants(os.getpid()), patience)
+def kill_descendants(timeout: float = math.inf) -> set[int]:
+    return kill_trees(lambda: descendants(os.getpid()), timeout)
 
 
-def kill_trees(find: "Callable[[], Iterable[Process]]", patience: float) -> set[int]:
+def kill_trees(find: "Callable[[], Iterable[Process]]", timeout: float) -> set[int]:
     """Python's resource trackers go last: once their programs are dead, they free those programs' shared memory."""
     import psutil
 
@@ -65,10 +65,10 @@ def kill_trees(find: "Callable[[], Iterable[Process]]", patience: float) -> set[
                     continue
             yield process
 
-    killed = kill_all(others, patience)
+    killed = kill_all(others, timeout)
     if trackers:
         psutil.wait_procs(trackers, TRACKER_GRACE)
-        killed |= kill_all(find, patience)
+        killed |= kill_all(find, timeout)
     return killed
 
 

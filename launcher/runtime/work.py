@@ -176,7 +176,7 @@ class Work:
         return time.monotonic() - max(stream.last_new_line for stream in self._trainer.streams)
 
     async def stacks(self) -> str:
-        found = [process for service in self.services.values() for process in descendants(service.keeper.pid)]
+        found = [process for service in self.services.values() for process in descendants(service.supervisor.pid)]
         return await dump_stacks([*found, *(self.ray.workers() if self.ray else ())])
 
     async def on_disk(self, request: dict[str, Any]) -> Any:
@@ -198,7 +198,7 @@ class Work:
         streams += self.ray.fresh_logs() if self.ray else ()
         ray_died = self.ray and self.ray.started and not self.ray.alive
         return {
-            "errors": [asdict(sighting) for lines in streams for sighting in causes.sight(lines)],
+            "errors": [asdict(error_line) for lines in streams for error_line in causes.sight(lines)],
             "last_lines": {name: service.last_line() for name, service in services.items()},
             "reading": self._trainer.reading(),
             "ray_death": await self.watch_ray() if ray_died else None,

@@ -36,8 +36,8 @@ def without_locks(monkeypatch):
     monkeypatch.setattr(fcntl, "flock", refuse)
 
 
-def held(root, patience=FOR_EVER):
-    claim = Lock(root, patience)
+def held(root, timeout=FOR_EVER):
+    claim = Lock(root, timeout)
     claim.acquire()
     return claim
 
@@ -84,7 +84,7 @@ def test_a_silent_holder_nearby_keeps_the_folder_until_it_is_killed(root):
     assert held(root).owner == Lock.owner_of(root)
 
 
-def test_a_silent_holder_elsewhere_lapses_and_learns_of_it(root, without_locks):
+def test_a_silent_holder_elsewhere_expires_and_learns_of_it(root, without_locks):
     first = held(root)
     second = held(root, 0.2)
     assert (first.renew(), second.renew()) == (False, True)

@@ -9,7 +9,7 @@ import numpy as np
 
 SENTENCES = [
     "The launcher waits for every node, and then it starts the trainer.",
-    "People don't like losing 3,000 steps to a torn checkpoint!",
+    "People don't like losing 3,000 steps to a incomplete checkpoint!",
     "A shard is read once;  its ids are written in order.\n\tThen the next one follows.",
     "训练任务在第 120 步保存了检查点，随后节点重新启动。",
     "今天天气很好，我们去公园散步吧！",

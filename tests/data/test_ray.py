@@ -52,7 +52,7 @@ class Cluster:
 
 def workers(host):
     """Its actor, and then the processes that it forked."""
-    return [process for process in host.processes() if command_line(process).startswith("ray::Crew")]
+    return [process for process in host.processes() if command_line(process).startswith("ray::NodeWorkers")]
 
 
 @pytest.fixture(scope="module")

@@ -108,7 +108,7 @@ def test_a_reference_model_that_follows_load_stays_the_initial_one(tmp_path):
     assert copy["ref_config"]["load"] == copy["rl_config"]["integrated_mode_config"]["ref_model_load_path"] == "/first"
 
 
-def test_what_the_job_loads_from_its_own_folder_is_spared(tmp_path):
+def test_what_the_job_loads_from_its_own_folder_is_protected(tmp_path):
     trainer = {"default_local_dir": "out", "resume_mode": "disable", "resume_from_path": "out/global_step_9"}
     train = {"trainer": trainer, "critic": {"model": {"path": "${trainer.default_local_dir}/global_step_1/critic"}}}
     job = Site(tmp_path, train=train, train_cmd="run --teacher=out/global_step_2").job

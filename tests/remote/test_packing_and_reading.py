@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from launcher.errors import ConfigError
 from launcher.job import load_job
-from launcher.remote import parcel
+from launcher.remote import bundle
 from launcher.remote.node import logs
 from launcher.settings import Settings, load_settings
 
@@ -16,7 +16,7 @@ def packed(root, conf, names, arguments=()):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
     job = load_job(load_settings(str(root / "configs/base.conf")), arguments, {})
-    return {str(path.relative_to(root)) for path in parcel.pack(job, arguments, [])}
+    return {str(path.relative_to(root)) for path in bundle.pack(job, arguments, [])}
 
 
 def test_the_configuration_and_named_scripts_are_delivered_and_outputs_are_not(tmp_path):
@@ -49,4 +49,4 @@ def test_a_script_is_found_where_the_command_goes(tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/train.py").touch()
     job = load_job(Settings(tmp_path, train_cmd="cd src && python train.py | tee log"), [], {})
-    assert list(parcel.pack(job, [], [])) == [tmp_path / "src/train.py"]
+    assert list(bundle.pack(job, [], [])) == [tmp_path / "src/train.py"]

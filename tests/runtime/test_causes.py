@@ -13,7 +13,7 @@ FROM_A_TASK = (
 )
 
 
-def sightings(text, age=0.0):
+def error_lines(text, age=0.0):
     return sight([(age, line) for line in text.split("\n")])
 
 
@@ -31,20 +31,20 @@ def sightings(text, age=0.0):
     ],
 )
 def test_the_origin_comes_before_its_consequences(text, first):
-    assert order(sightings(text))[0].text.startswith(first)
+    assert order(error_lines(text))[0].text.startswith(first)
 
 
 def test_rays_address_is_kept_with_its_error():
-    assert order(sightings(FROM_A_TASK))[0].ip == "10.0.0.2"
+    assert order(error_lines(FROM_A_TASK))[0].ip == "10.0.0.2"
 
 
 def test_the_earliest_of_several_nodes_errors_is_first():
-    late, early = sightings(f"{TRACE}OSError: late", 1), sightings(f"{TRACE}OSError: early", 5)
+    late, early = error_lines(f"{TRACE}OSError: late", 1), error_lines(f"{TRACE}OSError: early", 5)
     assert [one.text for one in order(late + early)] == ["OSError: early", "OSError: late"]
 
 
 def test_an_error_that_was_survived_is_no_cause():
-    assert not sightings(f"{TRACE}TimeoutError: reward\n" + "step\n" * MOST_LINES_AFTER)
+    assert not error_lines(f"{TRACE}TimeoutError: reward\n" + "step\n" * MOST_LINES_AFTER)
 
 
 def test_failures_that_differ_in_numbers_are_alike():

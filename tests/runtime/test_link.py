@@ -100,4 +100,4 @@ async def test_an_oversized_message_is_refused_unread():
             await shake(coordinator, agent)
         writer.write(HEADER.pack(limit + 1, bytes(32)))
         with pytest.raises(LinkClosed, match="not this job's launcher"):
-            await coordinator.receive(patience=5)
+            await coordinator.receive(timeout=5)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from launcher.runtime.policy import (
     LONGEST_BACKOFF,
+    BackoffElapsed,
     Begin,
     Begun,
     Clear,
@@ -12,7 +13,7 @@ from launcher.runtime.policy import (
     Conclude,
     Dismiss,
     Drain,
-    Ending,
+    EndReason,
     Exited,
     Fence,
     Gather,
@@ -21,14 +22,13 @@ from launcher.runtime.policy import (
     Limits,
     Lost,
     Phase,
-    Rested,
     Started,
     State,
     decide,
 )
 
-EVICTION = Ending("evicted", "SIGTERM", 143, 1)
-INTERRUPT = Ending("interrupted", "SIGINT", 130, 1)
+EVICTION = EndReason("evicted", "SIGTERM", 143, 1)
+INTERRUPT = EndReason("interrupted", "SIGINT", 130, 1)
 
 
 class Story:
@@ -44,7 +44,7 @@ class Story:
         return actions
 
     def running(self, step=None, trainers=(0,)):
-        self.then(Rested(), Begun(self.state.attempts, step), Started(frozenset(trainers)))
+        self.then(BackoffElapsed(), Begun(self.state.attempts, step), Started(frozenset(trainers)))
         assert self.state.phase is Phase.RUNNING
         return self
 
@@ -93,7 +93,7 @@ def test_an_interrupt_during_an_eviction_stops_the_job():
 
 def test_a_node_that_rejoins_at_once_still_uses_a_retry():
     actions = Story(max_retries=0).running().then(Lost(1, "gone"), Joined(1), Cleared("", None))
-    assert actions[-1].ending == Ending("lost", "gone", 1, 1)
+    assert actions[-1].ending == EndReason("lost", "gone", 1, 1)
 
 
 def test_a_loss_before_the_attempt_began_is_free():
@@ -119,7 +119,9 @@ ANYTHING = st.one_of(
     st.builds(Fence, NODES, st.booleans()),
     st.builds(Exited, NODES, st.sampled_from([0, 7])),
     st.builds(Cleared, st.sampled_from("ab"), st.none() | st.integers(0, 3)),
-    st.sampled_from([Rested(), GraceOver(), EVICTION, INTERRUPT, Ending("hang", ""), Ending("service", "")]),
+    st.sampled_from(
+        [BackoffElapsed(), GraceOver(), EVICTION, INTERRUPT, EndReason("hang", ""), EndReason("service", "")]
+    ),
 )
 
 
@@ -127,7 +129,7 @@ def due(state):
     """What a healthy world would do next, so that random stories get far."""
     if state.phase is Phase.GATHERING:
         absent = [Joined(node) for node in range(2) if node not in state.present]
-        return [*absent, *(Fence(node, False) for node in state.fenced), Rested()][0]
+        return [*absent, *(Fence(node, False) for node in state.fenced), BackoffElapsed()][0]
     if state.phase is Phase.STARTING:
         return Started(frozenset({0, 1})) if state.counted else Begun(state.attempts, None)
     return {Phase.RUNNING: Exited(0, 7), Phase.DRAINING: GraceOver()}.get(state.phase, Cleared("a", None))
@@ -151,7 +153,7 @@ def test_no_sequence_of_events_breaks_the_rules(max_retries, max_stalled, events
         for action in actions:
             assert not verdicts
             if isinstance(action, Begin):
-                assert not live and len(state.present) == 2 and not state.fenced and not state.resting
+                assert not live and len(state.present) == 2 and not state.fenced and not state.backing_off
                 live, signalled, zeros = True, False, set()
             elif isinstance(action, Drain):
                 signalled = True

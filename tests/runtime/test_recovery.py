@@ -57,7 +57,7 @@ def test_a_short_soak_of_random_faults(bed):
 
 
 def test_a_cut_off_master_is_replaced_only_once_its_trainer_is_dead(bed):
-    job = SteppingJob(bed, hosts_conf=False, ray="false", node_timeout=3, join_timeout=12)
+    job = SteppingJob(bed, hosts_conf=False, ray="false", node_timeout=3)
     (spare,) = bed.add(1)
 
     def start(index):
@@ -69,10 +69,9 @@ def test_a_cut_off_master_is_replaced_only_once_its_trainer_is_dead(bed):
     job.await_save()
     job.hosts[0].cut_off()
     job.hosts[0] = spare
-    job.write("configs/base.conf", (job.root / "configs/base.conf").read_text().replace("=12", "=60"))
     job.recovers_from(lambda: start(0))
     job.finish()
-    assert old_master.wait() == 1
+    assert old_master.wait() == 1 and "has taken over the checkpoint folder" in old_master.output
 
 
 @pytest.mark.parametrize("how", ["evicted", "powered off"])
@@ -153,7 +152,7 @@ def test_a_master_that_finds_less_than_its_workers_remember_stops(bed):
     job.hosts[0].run("rm", "-r", "/tmp/local-disk")
     job.start(0)
     job.expect(1)
-    assert "the workers remember step" in job.runs[1].output
+    assert "was saved earlier, but" in job.runs[1].output
 
 
 def test_a_full_disk_stalls_and_is_named(bed):

@@ -39,7 +39,7 @@ def test_a_second_live_job_on_one_folder_is_refused(bed):
     job.finish()
 
 
-def test_a_step_torn_on_one_nodes_own_disk_is_skipped_on_all(bed):
+def test_a_step_incomplete_on_one_nodes_own_disk_is_skipped_on_all(bed):
     tear = '[ "$LAUNCH_ATTEMPT$NODE_RANK" = 01 ] && cd /tmp/own && mkdir global_step_2'
     tear += " && : > global_step_2/empty.pt && sleep 1 && exit 1"
     second = '[ "$LAUNCH_ATTEMPT$NODE_RANK" = 00 ] && cp -r /tmp/own/global_step_{1,2}'

@@ -83,13 +83,13 @@ def test_a_second_interrupt_cuts_the_grace_short(bed):
 
 @pytest.mark.parametrize("victims", [{0}, {1}, {0, 1}, {2}, {0, 2}], ids=str)
 def test_nothing_outlives_a_sigkill(bed, victims):
-    """Of the launcher that the user sees, its agent, and the trainer's keeper."""
+    """Of the launcher that the user sees, its agent, and the trainer's supervisor."""
     job = Job(bed, 1, ray="false", train_cmd=STUBBORN, setup_cmd="setsid -f sleep 99")
     job.start(0).expect("training")
     guard = job.runs[0].process
     (agent,) = guard.children()
-    keeper = max(agent.children(), key=lambda process: process.pid)
-    for index, process in enumerate([guard, agent, keeper]):
+    supervisor = max(agent.children(), key=lambda process: process.pid)
+    for index, process in enumerate([guard, agent, supervisor]):
         if index in victims:
             process.kill()
     assert job.statuses() == [137]

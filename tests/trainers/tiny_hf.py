@@ -19,9 +19,9 @@ class Die(TrainerCallback):
     def on_step_end(self, _, state, control, **__):
         if args.die_at[attempt : attempt + 1] == [state.global_step]:
             # As a save that the kill cut short would leave it.
-            torn = Path(args.output_dir, f"checkpoint-{state.global_step}")
-            torn.mkdir(exist_ok=True)
-            (torn / "model.safetensors").write_bytes(b"\x40" + bytes(20))
+            incomplete = Path(args.output_dir, f"checkpoint-{state.global_step}")
+            incomplete.mkdir(exist_ok=True)
+            (incomplete / "model.safetensors").write_bytes(b"\x40" + bytes(20))
             os.kill(os.getpid(), signal.SIGKILL)
 
 

@@ -28,7 +28,7 @@ def leave_proof(job: Job) -> Proof:
     return Proof(marks, RECIPE)
 
 
-class Crew:
+class NodeWorkers:
     """Forked workers share one loaded tokenizer, which an actor for each core would load and hold over and over."""
 
     def __init__(self, job: list[Any], size: int) -> None:

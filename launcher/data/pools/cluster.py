@@ -20,14 +20,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from launcher.data.inputs import InputFile
 from launcher.data.parts import Job, build_part
 from launcher.data.pools import MEMORY_PER_WORKER, T, WorkerLost
-from launcher.data.pools.actor import Crew, leave_proof
+from launcher.data.pools.actor import NodeWorkers, leave_proof
 from launcher.errors import LaunchError
 from launcher.log import logger
 
 # The driver has a thread for each, and by then the shared disk is the limit.
 MOST_WORKERS = 1024
 # Workers that take longer to start join in when they have.
-PATIENCE = 20
+TIMEOUT = 20
 RESTARTS = 3
 
 
@@ -56,11 +56,13 @@ class ClusterPool:
         listed = ray.put(files)
         self.hosts: dict[Any, str] = {}
         self.sizes: dict[Any, int] = {}
-        for node, size in _crews(job.options.workers, shards):
+        for node, size in _node_workers(job.options.workers, shards):
             pinned = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
             # The further thread is for run_aside.
             options = {"max_concurrency": size + 1, "max_restarts": RESTARTS, "max_task_retries": RESTARTS}
-            actor = ray.remote(num_cpus=size, scheduling_strategy=pinned, **options)(Crew).remote([self.job], size)
+            actor = ray.remote(num_cpus=size, scheduling_strategy=pinned, **options)(NodeWorkers).remote(
+                [self.job], size
+            )
             self.sizes[actor] = size
             self.hosts[actor] = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
         self.alive = set(self.hosts)
@@ -77,8 +79,8 @@ class ClusterPool:
 
     def is_usable(self) -> bool:
         with self.judged:
-            self.judged.wait_for(lambda: len(self.admitted) == len(self.alive), PATIENCE)
-            while not self.judged.wait_for(lambda: self.admitted or not self.alive, PATIENCE):
+            self.judged.wait_for(lambda: len(self.admitted) == len(self.alive), TIMEOUT)
+            while not self.judged.wait_for(lambda: self.admitted or not self.alive, TIMEOUT):
                 logger.info("waiting for a free CPU in Ray")
             return bool(self.admitted)
 
@@ -146,7 +148,7 @@ class ClusterPool:
             raise WorkerLost from None
 
 
-def _crews(workers: int | None, shards: int) -> list[tuple[dict[str, Any], int]]:
+def _node_workers(workers: int | None, shards: int) -> list[tuple[dict[str, Any], int]]:
     """Each actor's node and its number of workers. On a busy cluster they ask for one CPU each, to get what is free."""
     places = _places(workers, shards)
     if ray.available_resources().get("CPU", 0) < ray.cluster_resources().get("CPU", 0):

@@ -51,9 +51,9 @@ def last_words(place: Place) -> dict[str, Any]:
     return {}
 
 
-def stop(place: Place, patience: float, now: bool) -> bool:
+def stop(place: Place, timeout: float, now: bool) -> bool:
     """Whether a launcher was running. It has gone, with all its processes, when this returns."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     asked: set[str] = set()
     was_running = False
     while found := seats(place):

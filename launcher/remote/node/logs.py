@@ -9,7 +9,7 @@ from launcher.remote.node import Place, pause, send
 from launcher.remote.node.launchers import is_taken, last_words, own_seat, status
 
 CHUNK = 1 << 18
-LAST_WORDS_PATIENCE = 2.0
+LAST_WORDS_TIMEOUT = 2.0
 
 
 def read_log(place: Place, offset: int = 0, tail: int | None = None, follow: bool = False) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def read_log(place: Place, offset: int = 0, tail: int | None = None, follow: boo
     while running and is_taken(place, running[0]):
         offset = _send_from(place.log, offset)
         pause(0.1 if offset >= 0 else 0.3)
-    deadline = time.monotonic() + LAST_WORDS_PATIENCE
+    deadline = time.monotonic() + LAST_WORDS_TIMEOUT
     while follow and not last_words(place) and time.monotonic() < deadline and os.path.exists(place.log):
         pause(0.05)
     _send_from(place.log, offset)

@@ -12,7 +12,7 @@ from typing import Any
 from launcher.remote.node import Place, pause
 from launcher.remote.node.launchers import last_words, seats
 
-JOIN_PATIENCE = 20.0
+JOIN_TIMEOUT = 20.0
 # A file in the job root must not stand in for one of our modules, as it could with `python -m`.
 LAUNCH = "import sys; del sys.path[0]; from launcher.cli import main; sys.exit(main())"
 # The node's log has all else. Errors from before it is opened reach only stderr, so the end of that is kept.
@@ -41,7 +41,7 @@ def start(place: Place, arguments: list[str], variables: dict[str, str | None]) 
         while wrapper.poll() is None:
             if answer := _answer_of(place, wrapper.pid):
                 seated = seated or time.monotonic()
-                if answer["state"] != "connecting" or time.monotonic() - seated > JOIN_PATIENCE:
+                if answer["state"] != "connecting" or time.monotonic() - seated > JOIN_TIMEOUT:
                     return answer
             pause(0.05)
     except SystemExit:

@@ -96,7 +96,7 @@ class RayNode:
         """Everything that ran a job's code, with whatever it started."""
         if not self._daemons:
             return []
-        found = descendants(self.service.keeper.pid)
+        found = descendants(self.service.supervisor.pid)
         daemons = [*self._agents, *(pid for name, pid in self._daemons.items() if name != "raylet")]
         children: dict[int, list[int]] = {}
         spared = {self.service.pid, self._daemons["raylet"]}
@@ -110,8 +110,8 @@ class RayNode:
             daemons += children.get(pid, ())
         return [process for process in found if process.pid not in spared]
 
-    async def kill_workers(self, patience: float) -> set[int]:
-        return await in_thread(kill_trees, self.workers, patience)
+    async def kill_workers(self, timeout: float) -> set[int]:
+        return await in_thread(kill_trees, self.workers, timeout)
 
     async def signal_drivers(self) -> None:
         """Of submitted jobs, which run below Ray's supervisor for each."""

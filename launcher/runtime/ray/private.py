@@ -24,7 +24,7 @@ from launcher.runtime.tree import become_subreaper
 
 HEAD_ONLY = ("port", "include_dashboard", "system_config", "redis_shard_ports")
 VITAL = ("gcs_server", "raylet")
-GCS_PATIENCE = 5.0
+GCS_TIMEOUT = 5.0
 
 
 class Misused(Exception):
@@ -175,14 +175,14 @@ class Janitor:
         from ray.core.generated import gcs_service_pb2_grpc
 
         stub = getattr(gcs_service_pb2_grpc, f"{service}GcsServiceStub")(self._channel)
-        reply = getattr(stub, method)(request, timeout=GCS_PATIENCE, metadata=[("ray_cluster_id", self.cluster_id)])
+        reply = getattr(stub, method)(request, timeout=GCS_TIMEOUT, metadata=[("ray_cluster_id", self.cluster_id)])
         if reply.status.code and method.startswith("Get"):
             raise RuntimeError(reply.status.message)
         return reply
 
 
 def _until(condition: Callable[[], bool], complaint: str) -> None:
-    deadline = time.monotonic() + GCS_PATIENCE
+    deadline = time.monotonic() + GCS_TIMEOUT
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(complaint)

@@ -11,8 +11,8 @@ from typing import Any
 
 from launcher.cluster import Cluster, Node, network
 from launcher.log import logger
-from launcher.runtime import policy, ports, seat, terms
-from launcher.runtime.link import HANDSHAKE_PATIENCE, Link, LinkClosed, WrongToken
+from launcher.runtime import policy, ports, seat, timeouts
+from launcher.runtime.link import HANDSHAKE_TIMEOUT, Link, LinkClosed, WrongToken
 from launcher.runtime.tasks import in_thread
 from launcher.settings import Settings
 from launcher.settings.values import show_duration
@@ -30,7 +30,7 @@ class Peer:
     ips_sent: list[str] | None = None
 
 
-class Roster:
+class Membership:
     def __init__(
         self,
         settings: Settings,
@@ -40,13 +40,13 @@ class Roster:
         *,
         on_event: Callable[[policy.Event], None],
         on_join: Callable[[Peer], None],
-        on_misfit: Callable[[str], None],
+        on_rejection: Callable[[str], None],
     ) -> None:
         self.settings, self.cluster = settings, cluster
         self.peers: dict[int, Peer] = {}
         self.machine = seat.machine()
         self._token, self._fingerprint = token, fingerprint
-        self._on_event, self._on_join, self._on_misfit = on_event, on_join, on_misfit
+        self._on_event, self._on_join, self._on_rejection = on_event, on_join, on_rejection
         self._fences: dict[int, tuple[str, asyncio.TimerHandle]] = {}
         self._links: set[Link] = set()
         self._refused: set[str] = set()
@@ -89,13 +89,13 @@ class Roster:
             del self.peers[peer.node.index]
         peer.link.notify("verdict", status=status, message=message)
 
-    async def close(self, *, patience: float) -> None:
+    async def close(self, *, timeout: float) -> None:
         """Once the nodes that were released have gone, so that their last message is not cut off."""
         if self._server:
             self._server.close()
         for peer in list(self.peers.values()):
             peer.link.close()
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while self._links and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         for link in list(self._links):
@@ -107,7 +107,7 @@ class Roster:
         try:
             if len(self._links) <= 2 * len(self.cluster.nodes) + SPARE_CONNECTIONS:
                 await link.challenge(self._token, master=self.cluster.master.host, guarded=bool(self._token))
-                await self._serve(link, await link.receive(HANDSHAKE_PATIENCE))
+                await self._serve(link, await link.receive(HANDSHAKE_TIMEOUT))
         except WrongToken:
             if (address := link.address("peername")) not in self._refused and len(self._refused) < 1000:
                 self._refused.add(address)
@@ -130,7 +130,7 @@ class Roster:
             if self.peers.get(index) is peer:
                 kind: Any = "interrupted" if number == signal.SIGINT else "evicted"
                 detail = f"{peer.node} got {signal.Signals(number).name}"
-                self._on_event(policy.Ending(kind, detail, 128 + number, index))
+                self._on_event(policy.EndReason(kind, detail, 128 + number, index))
 
         admitting = asyncio.create_task(self._admit(peer))
         silence = asyncio.create_task(self._wait_for_silence(peer))
@@ -165,7 +165,7 @@ class Roster:
             if earlier.hello["instance"] == hello["instance"] or earlier.hello["machine"] == hello["machine"]:
                 earlier.link.close()
                 self._lose(earlier, "it came back on a new connection")
-            elif earlier.link.last_heard > arrived + terms.heartbeat(self.settings):
+            elif earlier.link.last_heard > arrived + timeouts.heartbeat(self.settings):
                 first, second = (one.link.address("peername") or "the master" for one in (earlier, peer))
                 return self._turn_away(peer, f"both {first} and {second} claim index {node.index}; give each its own")
             else:
@@ -192,7 +192,7 @@ class Roster:
 
     def _turn_away(self, peer: Peer, why: str) -> None:
         self.release(peer, 2, why)
-        self._on_misfit(why)
+        self._on_rejection(why)
 
     def _lose(self, peer: Peer, how: str) -> None:
         index = peer.node.index
@@ -203,7 +203,7 @@ class Roster:
             self._on_event(policy.Lost(index, f"{peer.node} was lost: {how}"))
 
     def _raise_fence(self, index: int, machine: str, silent_for: float) -> None:
-        if (left := terms.fence(self.settings) - silent_for) > 0:
+        if (left := timeouts.fence(self.settings) - silent_for) > 0:
             if index in self._fences:
                 self._fences[index][1].cancel()
             self._fences[index] = machine, asyncio.get_running_loop().call_later(left, self._lower_fence, index)

@@ -10,15 +10,15 @@ from launcher.cluster.network import REMINDER_PAUSE, lookup
 from launcher.cluster.sources.listing import literal_ip
 from launcher.errors import ConfigError, LaunchError
 from launcher.log import logger
-from launcher.runtime.link import HANDSHAKE_PATIENCE, PROTOCOL, Link, LinkClosed, WrongToken
+from launcher.runtime.link import HANDSHAKE_TIMEOUT, PROTOCOL, Link, LinkClosed, WrongToken
 from launcher.runtime.tasks import in_thread
 from launcher.settings import Settings
 from launcher.settings.values import show_duration
 
-CONNECT_PATIENCE = 2.0
+CONNECT_TIMEOUT = 2.0
 
 
-class Dialler:
+class Connector:
     def __init__(self, settings: Settings, cluster: Cluster, environ: Mapping[str, str]) -> None:
         self.settings, self.master, self.environ = settings, cluster.master, environ
         self._trouble = "its name does not resolve"
@@ -53,7 +53,7 @@ class Dialler:
 
     async def _try(self, ip: str) -> tuple[Link, auth.Token]:
         try:
-            link = Link(*await asyncio.wait_for(asyncio.open_connection(ip, self.settings.port), CONNECT_PATIENCE))
+            link = Link(*await asyncio.wait_for(asyncio.open_connection(ip, self.settings.port), CONNECT_TIMEOUT))
         except (OSError, asyncio.TimeoutError) as error:
             refused = isinstance(error, ConnectionRefusedError)
             raise LinkClosed("nothing listens yet" if refused else "there is no route or no answer") from None
@@ -65,7 +65,7 @@ class Dialler:
             raise
 
     async def _shake_hands(self, link: Link) -> auth.Token:
-        greeting = await link.receive(HANDSHAKE_PATIENCE)
+        greeting = await link.receive(HANDSHAKE_TIMEOUT)
         if greeting.get("protocol") != PROTOCOL:
             raise ConfigError(f"{self.master} runs another version of launch-cluster; install the same on every node")
         if not literal_ip(self.master.host) and str(greeting.get("master")).lower() != self.master.host.lower():

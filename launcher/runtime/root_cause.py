@@ -6,7 +6,7 @@ from typing import Any
 
 from launcher.cluster import Cluster
 from launcher.runtime import causes
-from launcher.runtime.policy import Ending
+from launcher.runtime.policy import EndReason
 
 MOST_CONSEQUENCES = 10
 
@@ -27,22 +27,22 @@ class Finding:
         return self.detail + (f"\nfirst error: {self.first_error}" if self.first_error else "")
 
 
-def hold_inquest(
-    cluster: Cluster, ending: Ending, reports: Mapping[int, Mapping[str, Any]], losses: Sequence[str]
+def find_root_cause(
+    cluster: Cluster, ending: EndReason, reports: Mapping[int, Mapping[str, Any]], losses: Sequence[str]
 ) -> Finding:
     if ending.kind in ("finished", "evicted", "interrupted"):
         return Finding(ending.detail, ending.status, None, ending.node, [])
     indices = {node.ip: node.index for node in cluster.nodes}
     latest = max((report["received"] for report in reports.values()), default=0.0)
     # Ages are by each node's own clock, and arrivals by ours, so no two clocks are compared.
-    sightings = causes.order(
-        causes.Sighting(
+    error_lines = causes.order(
+        causes.ErrorLine(
             **error | {"age": error["age"] + latest - report["received"], "node": indices.get(error["ip"], index)}
         )
         for index, report in reports.items()
         for error in report["errors"]
     )
-    seen = [(sighting.node, f"{cluster.nodes[sighting.node]}: {sighting.text}") for sighting in sightings]
+    seen = [(error_line.node, f"{cluster.nodes[error_line.node]}: {error_line.text}") for error_line in error_lines]
     origins: list[tuple[int | None, str]] = []
     # A dead node or raylet explains whatever the trainer then said, even if we heard from the trainer first.
     origins += [(ending.node if ending.detail == loss else None, loss) for loss in losses]

@@ -23,13 +23,13 @@ OWN_KEYS = {
 def fingerprint(
     settings: Settings, cluster: Cluster, trainer_args: Sequence[str], environ: Mapping[str, str]
 ) -> dict[str, str]:
-    terms = {key: getattr(settings, key) for key in KEYS if key not in OWN_KEYS} | {
+    shared = {key: getattr(settings, key) for key in KEYS if key not in OWN_KEYS} | {
         "the list of hosts": [node.host.lower() for node in cluster.nodes],
         "the masters": (cluster.master_index, cluster.infer_master_index),
         "the arguments after --": list(trainer_args),
         "LAUNCH_ID": given_launch_id(environ),
     }
-    return {name: hashlib.sha256(ascii(value).encode()).hexdigest()[:12] for name, value in terms.items()}
+    return {name: hashlib.sha256(ascii(value).encode()).hexdigest()[:12] for name, value in shared.items()}
 
 
 def given_launch_id(environ: Mapping[str, str]) -> str | None:
@@ -37,12 +37,3 @@ def given_launch_id(environ: Mapping[str, str]) -> str | None:
     slurm, step = environ.get("SLURM_JOB_ID"), environ.get("SLURM_STEP_ID", "0")
     slurm = f"{slurm}.{step}" if slurm and step != "0" else slurm
     return environ.get("LAUNCH_ID") or (f"slurm-{slurm}" if slurm else None)
-
-
-def heartbeat(settings: Settings) -> float:
-    return min(5.0, settings.node_timeout / 6)
-
-
-def fence(settings: Settings) -> float:
-    """How long after its last message a node must have killed its work, even if its agent froze."""
-    return settings.node_timeout + heartbeat(settings) + 1
