@@ -22,6 +22,7 @@ from launcher.checkpoints.layouts.deepspeed import COMPANIONS
 from launcher.checkpoints.lock import FULL, Lock
 from launcher.checkpoints.names import EXPORT, RECORD, SET_ASIDE, outside
 from launcher.checkpoints.pickles import pickled_number, read_pickle
+from launcher.outage import outlast
 
 LITTER = (".nfs", ".fuse_hidden", "._", ".DS_Store")
 NOT_SEARCHED = {SET_ASIDE, "wandb", "non_persistent", "__pycache__", *COMPANIONS.values()}
@@ -38,7 +39,7 @@ def serve(request: Mapping[str, Any]) -> dict[str, Any]:
     arguments = dict(request)
     action, folder = ACTIONS[arguments.pop("action")], Path(arguments.pop("folder"))
     try:
-        return action(folder, **arguments) or {}
+        return outlast(lambda: action(folder, **arguments)) or {}
     except OSError as error:
         fix = "; free some space there (set-aside/ may hold some) and launch again" if error.errno in FULL else ""
         return {"error": f"{socket.gethostname()}: cannot use {error.filename or folder}: {error.strerror}{fix}"}

@@ -19,6 +19,7 @@ from typing import Any
 from launcher.checkpoints.names import LOCK, outside
 from launcher.errors import ConfigError, LaunchError
 from launcher.log import logger
+from launcher.outage import outlast
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -56,9 +57,9 @@ class Lock:
     def acquire(self) -> None:
         """`release` ends the wait."""
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._outlast_holder_outside()
-            self._wait_and_take()
+            outlast(lambda: self._folder.mkdir(parents=True, exist_ok=True))
+            outlast(self._outlast_holder_outside)
+            outlast(self._wait_and_take)
             self._outlast_holder_outside()  # it may have moved there meanwhile
         except ConfigError:
             self._let_go()

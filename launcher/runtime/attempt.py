@@ -15,6 +15,7 @@ from launcher.cluster.network import name_nodes
 from launcher.devices import Devices
 from launcher.errors import ConfigError, LaunchError
 from launcher.log import logger
+from launcher.outage import outlast
 from launcher.runtime import checks, policy
 from launcher.runtime.adoption import Adoption
 from launcher.runtime.context import Context
@@ -23,7 +24,7 @@ from launcher.runtime.membership import Peer
 from launcher.runtime.processes import describe_exit
 from launcher.runtime.progress import Progress
 from launcher.runtime.root_cause import find_root_cause
-from launcher.runtime.tasks import Tasks
+from launcher.runtime.tasks import Tasks, in_thread
 from launcher.settings.values import show_duration
 
 T = TypeVar("T")
@@ -71,7 +72,8 @@ class Attempt:
             return context.emit(policy.Begun(number, None))
         resume = await folder.begin_attempt(number)
         files = self.settings.run_dir / "attempts" / f"{zlib.crc32(folder.flags.launch_id.encode()):08x}-{number}"
-        self._plan = plan.plan_attempt(self.job, self.cluster, members, plan.Attempt(number, resume, files))
+        attempt = plan.Attempt(number, resume, files)
+        self._plan = await in_thread(outlast, lambda: plan.plan_attempt(self.job, self.cluster, members, attempt))
         self.number = number
         context.emit(policy.Begun(number, folder.step))
         context.events.add("attempt", number=number, step=folder.step, path=resume and str(resume.path))
@@ -157,7 +159,7 @@ class Attempt:
         facts = await self._within(lambda: f"{what} on {name_nodes(waiting.values())}", prepare_all())
         members = [plan.Member(Devices.from_json(fact["devices"]), fact["links"]) for fact in facts]
         checks.require_same_versions(cluster, facts, guarded=context.guarded)
-        problems = plan.find_problems(self.job, cluster, members)
+        problems = await in_thread(outlast, lambda: plan.find_problems(self.job, cluster, members))
         fatal = [problem.message for problem in problems if problem.fatal]
         if fatal := [*fatal, *checks.unseen_paths(cluster, facts)]:
             raise ConfigError("\n".join(fatal))

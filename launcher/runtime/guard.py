@@ -1,6 +1,7 @@
 """Splits the launcher into two subreapers, so that either cleans up when the other is killed."""
 
 import contextlib
+import itertools
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ from launcher.runtime.tree import become_subreaper, kill_descendants, shell_stat
 
 # A process stuck in a driver cannot be killed, and must not hold the node for ever.
 TIMEOUT = 60.0
+INTERRUPTED_TIMEOUT = 20
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -37,7 +39,17 @@ def split() -> None:
 
 
 def _guard(child: int, signals: list[signal.Signals]) -> None:
+    interrupts = itertools.count(1)
+
+    def give_up(*_: object) -> None:
+        """The agent may be stuck on a hung disk, where not even SIGKILL ends it. This process uses no disk."""
+        kill_descendants(1.0)
+        os._exit(128 + signal.SIGINT)
+
     def forward(number: int, _: object) -> None:
+        if number == signal.SIGINT and next(interrupts) == 2:
+            signal.signal(signal.SIGALRM, give_up)
+            signal.alarm(INTERRUPTED_TIMEOUT)
         with contextlib.suppress(ProcessLookupError):
             os.kill(child, number)
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from launcher import auth
+from launcher import auth, outage
 from launcher.checkpoints.options import ResumeOptions
 from launcher.checkpoints.store import already_finished
 from launcher.cluster import Cluster, find_cluster, network
@@ -53,6 +53,7 @@ def launch(settings: Settings, environ: Mapping[str, str], trainer_args: Sequenc
 def _launch(
     output: Output, settings: Settings, environ: dict[str, str], trainer_args: Sequence[str], flags: ResumeOptions
 ) -> Outcome:
+    outage.wait_up_to(settings.join_timeout)
     cluster = find_cluster(settings, environ)
     job = load_job(settings, trainer_args, environ)
     if not job.has_work:

@@ -18,6 +18,7 @@ import psutil
 from launcher.diagnosis.finish import Program
 from launcher.files import write_generated
 from launcher.log import logger
+from launcher.outage import outlast
 from launcher.recipes.shell import HELPERS, LOG_FILTERS
 from launcher.runtime import hook
 from launcher.runtime.hook import ADDRESS, NESTED
@@ -37,7 +38,7 @@ OnStart = Callable[[Program, Path, Mapping[str, str], bool], Awaitable[Sequence[
 
 def write_hook(folder: Path) -> None:
     try:
-        write_generated({folder / "sitecustomize.py": Path(hook.__file__).read_text()}, {})
+        outlast(lambda: write_generated({folder / "sitecustomize.py": Path(hook.__file__).read_text()}, {}))
     except OSError as error:
         logger.warning("cannot write in %s: %s; a trainer inside a script will not be told of a resume", folder, error)
 

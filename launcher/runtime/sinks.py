@@ -12,6 +12,7 @@ from pathlib import Path
 from launcher import log
 from launcher.errors import ConfigError
 from launcher.files import write_all
+from launcher.outage import outlast
 
 BUFFER_BYTES = 8 << 20
 SMALL_BYTES = 1 << 14
@@ -88,8 +89,8 @@ class RotatingFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._open()
+            outlast(lambda: path.parent.mkdir(parents=True, exist_ok=True))
+            outlast(self._open)
         except OSError as error:
             raise ConfigError(f"cannot write {path}: {error.strerror}; set run_dir to a writable folder") from None
 

@@ -24,6 +24,7 @@ from launcher.files import write_generated
 from launcher.job import Job
 from launcher.log import logger
 from launcher.node_variables import NodeVariables, node_variables
+from launcher.outage import outlast
 from launcher.own_program import own_program
 from launcher.recipes.model import Start
 from launcher.runtime import causes, ports
@@ -98,7 +99,8 @@ class Work:
         self._attempt_variables = variables
         self._trainer = Trainer(Start.from_json(start), self.settings.step_pattern, is_dated=is_observed)
         paths = {Path(name): text for name, text in files.items()}
-        await in_thread(write_generated, paths, {Path(name): Path(target) for name, target in links.items()})
+        targets = {Path(name): Path(target) for name, target in links.items()}
+        await in_thread(outlast, lambda: write_generated(paths, targets))
         if hooked:
             await in_thread(write_hook, self._hook)
 
