@@ -136,6 +136,7 @@ class Agent:
             self.memory.phase = "connecting"
             await asyncio.gather(self.work.clear(), self.work.stop_ray())
             self._may_have_work = False
+            self._renew()  # or what starts next would find its lease expired
             retries = self.work.job.max_retries if self.memory.max_retries is None else self.memory.max_retries
             if self.memory.attempts > retries:
                 why = f"no retries are left (max_retries={retries})"
@@ -175,11 +176,14 @@ class Agent:
         return self.node.index == self.work.cluster.master_index
 
     async def _renew_leases(self) -> None:
-        """An attempt's work may live only as long as the master has confirmed, even if this agent freezes."""
         while True:
-            since = self._confirmed if self._may_have_work else time.monotonic()
-            self.work.processes.renew(since + self.settings.node_timeout + timeouts.heartbeat(self.settings))
+            self._renew()
             await asyncio.sleep(timeouts.heartbeat(self.settings))
+
+    def _renew(self) -> None:
+        """An attempt's work may live only as long as the master has confirmed, even if this agent freezes."""
+        since = self._confirmed if self._may_have_work else time.monotonic()
+        self.work.processes.renew(since + self.settings.node_timeout + timeouts.heartbeat(self.settings))
 
     async def _pong(self, sent: float) -> None:
         self._confirmed = sent

@@ -70,7 +70,8 @@ def _launch(
     _require_own_address(cluster)
     _raise_open_files()
     fingerprint = agreement.fingerprint(settings, cluster, trainer_args, environ)
-    with seat.take(settings, cluster) as own_seat, output.logging_to(settings.log_path(cluster.this.index)):
+    with seat.take(settings, cluster) as own_seat:
+        output.log_to(settings.log_path(cluster.this.index))
         roles = " and ".join(cluster.this.roles) + (", master" if cluster.this is cluster.master else "")
         logger.info("%s of %d, from %s: %s", cluster.this, len(cluster.nodes), cluster.source, roles)
         mark = seat.mark(own_seat)

@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -134,18 +134,12 @@ class Output:
         for sink in filter(None, (self._log, self._consoles.get(console or 0))):
             sink.put(data)
 
-    @contextlib.contextmanager
-    def logging_to(self, path: Path) -> Iterator[None]:
-        sink = self._log = Sink(f"the disk of {path}", RotatingFile(path).write)
-        log.logger.addHandler(handler := _handler(sink, colour=False))
-        try:
-            yield
-        finally:
-            log.logger.removeHandler(handler)
-            sink.close()
+    def log_to(self, path: Path) -> None:
+        self._log = Sink(f"the disk of {path}", RotatingFile(path).write)
+        log.logger.addHandler(_handler(self._log, colour=False))
 
     def close(self) -> None:
-        for sink in {*self._consoles.values()}:
+        for sink in filter(None, {self._log, *self._consoles.values()}):
             sink.close()
 
 

@@ -104,7 +104,7 @@ def test_the_pods_get_the_line_as_typed_and_never_the_token(manifest):
         ("--nodes 0", "1 to"),
         ("--name My_Job", "lower-case"),
         ("--name " + "a" * 60, "up to 54"),
-        ("--volume data", "expected pvc:LOCK"),
+        ("--volume data", "expected pvc:CLAIM"),
         ("--root /job --volume pvc:data:/job:ro", "read-only"),
         ("--volume host:/dev/shm", "two volumes"),
         ("--env RAY_AUTH_TOKEN=x", "leave it out"),

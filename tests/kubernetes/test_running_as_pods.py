@@ -36,7 +36,7 @@ def test_the_starter_finishes_on_ray_after_a_pod_is_replaced_at_a_new_address(be
     assert cluster.hosts[1].ip != old_address
     assert [master.wait(200), worker.wait()] == [0, 0], master.output
     assert master.output.count("training on 2 node(s)") == 2 and "y = 3.00x + 2.00" in master.output
-    assert master.output.count("step 3:") == 1, "the save after SIGTERM was lost"
+    assert master.output.count("step 3: loss") == 1, "the save after SIGTERM was lost"
     assert list(bed.folder.glob("claims/rl-data/**/global_step_40/model.json"))
 
 

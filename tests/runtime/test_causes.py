@@ -1,10 +1,11 @@
 import os
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from launcher.runtime.causes import MOST_LINES_AFTER, order, sight, signature
-from launcher.runtime.output import NodeLog, Stream
+from launcher.runtime.output import Stream
 
 TRACE = 'Traceback (most recent call last):\n  File "train.py", line 3, in <module>\n    main()\n'
 FROM_A_TASK = (
@@ -62,9 +63,10 @@ def test_failures_that_differ_in_numbers_are_alike():
         ("step 1\n", "....", False),
     ],
 )
-def test_only_a_new_line_is_a_sign_of_life(tmp_path, first, second, new):
+def test_only_a_new_line_is_a_sign_of_life(first, second, new):
     ours, theirs = os.pipe()
-    stream = Stream(ours, NodeLog(tmp_path / "log"), None)
+    copied = []
+    stream = Stream(ours, SimpleNamespace(secret=b"", copy=lambda chunk, console: copied.append(chunk)), None)
     os.write(theirs, first.encode())
     time.sleep(0.3)
     between = time.monotonic()
@@ -72,4 +74,4 @@ def test_only_a_new_line_is_a_sign_of_life(tmp_path, first, second, new):
     os.close(theirs)
     stream.pump.join()
     assert (stream.last_new_line > between) == new
-    assert (tmp_path / "log").read_bytes() == (first + second).encode()
+    assert b"".join(copied) == (first + second).encode()
