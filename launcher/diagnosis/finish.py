@@ -26,6 +26,7 @@ class Program:
     ended: float | None = None
     status: int | None = None  # of one that has ended, where that is known
     witnessed: int = 0  # how often a step or a save appeared while it ran
+    last_witnessed: float = 0.0
 
     def ran(self, now: float) -> float:
         return (now if self.ended is None else self.ended) - self.began
@@ -60,9 +61,15 @@ def _outweighs(clean: Program, failed: Program, now: float) -> bool:
     if failed.witnessed:
         if _spans(clean, failed):
             return clean.witnessed > failed.witnessed
-        return ended_beside and (clean.witnessed >= failed.witnessed or clean.ran(now) >= STAGE)
+        return ended_beside and _saw_the_end(clean, failed, now)
     is_stopped = ended_beside and (failed.status or 0) > KILLED
     return is_stopped or (clean.began > failed.began and clean.ran(now) >= SHARE * failed.ran(now))
+
+
+def _saw_the_end(clean: Program, other: Program, now: float) -> bool:
+    """Whether training stopped with `clean`, though `other` went on."""
+    has_worked = clean.witnessed >= other.witnessed or clean.ran(now) >= STAGE
+    return has_worked and clean.last_witnessed >= other.last_witnessed
 
 
 def _spans(outer: Program, inner: Program) -> bool:
@@ -76,7 +83,7 @@ def still_running(programs: Sequence[Program], now: float) -> tuple[list[Program
 
     def is_outdone(program: Program) -> bool:
         if program.witnessed:
-            return any(other.witnessed >= program.witnessed or other.ran(now) >= STAGE for other in clean)
+            return any(_saw_the_end(other, program, now) for other in clean)
         return any(0 <= (other.ended or 0) - program.began <= other.ran(now) / SHARE + START_UP for other in clean)
 
     left = [program for program in likely if program.ended is None]

@@ -29,6 +29,7 @@ MAX_HELLO_BYTES = 16 << 20
 MAX_PROGRAMS = 2_000
 # Long enough for a program to reach the hook, if it will.
 HOOK_DELAY = 0.5
+LATE_OUTPUT = 0.5
 NEVER_TRAINERS = {*HELPERS, *LOG_FILTERS, "watch"}
 PYTHON = re.compile(r"python[\d.]*|pypy[\d.]*")
 
@@ -50,7 +51,6 @@ class Programs:
         self.changed = asyncio.Event()
         self._on_start, self._progress = on_start, progress
         self._progressed: object = None
-        self._witnesses: list[Program] = []
         self._turn = asyncio.Lock()
         self._address = f"launch-cluster-hook-{secrets.token_hex(8)}"
         self._folder: str | None = None
@@ -104,11 +104,12 @@ class Programs:
         """Credits the programs that ran since the last look. Output can also arrive just after its writer ends."""
         async with self._turn:
             before, self._progressed = self._progressed, await self._progress()
-            running = [program for program in self.all if program.ended is None]
-            if before not in (None, self._progressed):
-                for program in running or self._witnesses:
-                    program.witnessed += 1
-            self._witnesses = [program for program in running or self._witnesses if program.witnessed]
+            if before in (None, self._progressed):
+                return
+            now = time.monotonic()
+            for program in self.all:
+                if program.ended is None or (program.witnessed and now - program.ended < LATE_OUTPUT):
+                    program.witnessed, program.last_witnessed = program.witnessed + 1, now
 
     def _add(self, program: Program) -> Program:
         if len(self.all) >= MAX_PROGRAMS:  # a script that polls with `python -c`, for weeks
