@@ -105,7 +105,7 @@ def test_a_whole_save_that_is_damaged_later_is_a_loss(root):
 def test_a_master_falls_back_from_what_it_saw_but_its_replacement_stops(root, log):
     store = train(root, 10, 20)
     shutil.rmtree(root / "global_step_20")
-    with pytest.raises(LaunchError, match=r"remember step 20.*only step 10"):
+    with pytest.raises(LaunchError, match=r"checkpoint 20 was saved earlier.*only step 10"):
         launch(root, known=20)
     assert store.begin_attempt(1, 20).step == 10
     assert "going back to step 10" in log.text
@@ -113,7 +113,7 @@ def test_a_master_falls_back_from_what_it_saw_but_its_replacement_stops(root, lo
 
 
 def test_a_replaced_master_with_no_record_deletes_nothing(root):
-    with pytest.raises(LaunchError, match="remember step 10"):
+    with pytest.raises(LaunchError, match="checkpoint 10 was saved earlier"):
         launch(root, known=10, **CLEAN)
     save(root, 10)
     assert launch(root, known=10, fresh=True, **CLEAN)[1].step == 10
