@@ -245,3 +245,9 @@ def test_the_files_of_one_step_are_one_save(root):
 def test_a_step_is_read_after_an_optimizers_key_of_that_name(root):
     put(root, "last.pt", optimizer={"step": [1.0]}, step=200)
     assert launch(root, search=Search("last.pt"))[1].step == 200
+
+
+def test_a_save_that_ray_train_never_listed_is_not_resumed_from(root):
+    store, _ = launch(root)
+    save(root, 10, layout="ray-train", tracker=False)
+    assert store.look().step is None and store.begin_attempt(1, None) is None

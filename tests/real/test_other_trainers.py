@@ -116,7 +116,7 @@ def test_ray_train(bed, materials):
     )
     unbroken = training.unbroken()
     killed = training.start("killed")
-    training.kill(0, running="out/run/checkpoint_2*", then="out/run/checkpoint_2*/state.pt", pause=1.5)
+    training.kill(0, running="out/run/checkpoint_2*", then="out/run/checkpoint_manager_snapshot.json", pause=0.5)
     training.finish()
     first, (step, resume) = training.attempts()
     assert (first, step in (4, 8, 12), resume) == ((None, None), True, "confirmed"), killed.outputs()

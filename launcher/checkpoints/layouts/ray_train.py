@@ -52,8 +52,7 @@ def _committed(text: str) -> dict[str, int] | None:
 def _numbers(folder: str, names: list[str]) -> dict[str, int | None]:
     dated = sorted(filter(DATED.fullmatch, names))
     committed = _committed(Path(folder, TRACKER.name).read_text(errors="replace")) if TRACKER.name in names else None
-    if committed is None:
-        return {name: place for place, name in enumerate(dated, 1)}
+    committed = committed or {}  # Ray resumes only from what its list names, and else starts over in silence
     newest, present = max(filter(DATED.fullmatch, committed), default=""), {*names}
     later = [name for name in dated if name > newest]
     return {**dict.fromkeys(later), **{name: step for name, step in committed.items() if name in present}}
