@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from launcher.runtime.sinks import Output
+from launcher.runtime.sinks import Output, run_as_batch
 
 PIPE_BYTES = 1 << 20
 CHUNK = 1 << 16  # stays in the CPU's cache on its way to the sinks
@@ -56,6 +56,7 @@ class Stream:
         return [(when, chunk) for when, chunk, _ in new], is_whole, new[-1][2] if new else offset
 
     def _pump(self, pipe: int, output: Output, console: int | None) -> None:
+        run_as_batch()
         held = length = 0
         for chunk in _without(output.secret, _chunks(pipe)):
             now = time.monotonic()

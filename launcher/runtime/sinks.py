@@ -23,6 +23,12 @@ OLD_LOGS = 3
 DISK_SHARE = 0.25
 
 
+def run_as_batch() -> None:
+    """This thread keeps its share of the CPU, but does not interrupt the trainer each time that it wakes."""
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 class Sink:
     """Written by a thread of its own. What a stalled target cannot take is dropped, and it is told so later."""
 
@@ -64,6 +70,7 @@ class Sink:
         return True
 
     def _drain(self) -> None:
+        run_as_batch()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._chunks)
