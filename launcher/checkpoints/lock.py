@@ -73,6 +73,10 @@ class Lock:
         with self._mutex:
             if self._held is None:
                 return False
+            # A successor that has come and gone left its name in the file that we still have open.
+            with contextlib.suppress(OSError):
+                if _parse(os.pread(self._held, SIZE, 0)).get("owner") not in (self.owner, None):
+                    return False
             # Opened anew each time: NFS shows other machines' writes on opening, and sends ours on closing.
             with contextlib.suppress(OSError), open(self._open(), "r+b", buffering=0) as file:
                 owner = _parse(file.read(SIZE)).get("owner")

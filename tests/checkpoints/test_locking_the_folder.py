@@ -121,3 +121,13 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(ConfigError, match=r"file/saves.*checkpoint_dir"):
         held(tmp_path / "file/saves")
+
+
+def test_a_holder_learns_of_a_successor_that_has_come_and_gone(root):
+    old, new = Lock(root, 0.1, "launch"), Lock(root, 0.1, "launch", replaces=True)
+    old.acquire()
+    new.acquire()
+    new.release()
+    assert not old.renew()
+    old.release()
+    assert not (root / LOCK).exists()
