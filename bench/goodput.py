@@ -20,8 +20,8 @@ SAVE_EVERY = 20
 # Seconds of silence that both launchers are told to take for a lost node, and for a hang.
 NODE_TIMEOUT, HANG_TIMEOUT = 15, 30
 SETTINGS = {
-    # HF Trainer's own time limit for a collective stays at its default.
-    "train_cmd": "python goodput_trainer.py 1800",
+    # The time limit for a collective stays at torch's default.
+    "train_cmd": f"python goodput_trainer.py {SAVE_EVERY} 1800",
     "checkpoint_dir": "saves",
     "run_on": "ranks",
     "ray": "false",
@@ -67,7 +67,8 @@ class Torchrun:
         options = ["--nnodes=2", "--max-restarts=999", *meeting, f"--rdzv-conf={conf}"]
         # Without the first, its restarts fail on Gloo, which finds the last attempt's addresses in the store.
         env = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1, "GLOO_SOCKET_IFNAME": "eth0"}
-        job.runs[index] = job.hosts[index].start("torchrun", *options, "goodput_trainer.py", HANG_TIMEOUT, env=env)
+        trainer = ["goodput_trainer.py", SAVE_EVERY, HANG_TIMEOUT]
+        job.runs[index] = job.hosts[index].start("torchrun", *options, *trainer, env=env)
 
     def replace(self, job, index, spare):
         if job.runs[index].running:
@@ -96,7 +97,7 @@ def schedule(seed):
 
 def reach(job, step):
     """When both ranks had made this step."""
-    made = wait_until(lambda: [each for each in job.journal("step") if each["step"] == step][1:], 400, job.outputs)
+    made = wait_until(lambda: [each for each in job.journal("step") if each["step"] == step][1:], 200, job.outputs)
     return made[0]["time"]
 
 

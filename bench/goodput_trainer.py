@@ -6,12 +6,14 @@ import signal
 import socket
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback, TrainingArguments
 
-SAVE_EVERY, STEP_SECONDS = 20, 0.2
+STEP_SECONDS = 0.2
+SAVE_EVERY, COLLECTIVE_TIMEOUT = map(int, sys.argv[1:])
 HOST, RANK = socket.gethostname(), int(os.environ["RANK"])
 
 
@@ -55,7 +57,8 @@ class KilledInSaves(Trainer):
         super()._save_optimizer_and_scheduler(folder)
 
 
-torch.set_num_threads(1)
+# HF Trainer does not pass `ddp_timeout` on to a group of CPUs.
+torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=COLLECTIVE_TIMEOUT))
 sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 model = LlamaForCausalLM(LlamaConfig(vocab_size=99, **sizes))
 data = [{"input_ids": torch.arange(16), "labels": torch.arange(16)}] * 64
@@ -67,8 +70,8 @@ arguments = TrainingArguments(
     logging_steps=1,
     report_to=[],
     ddp_backend="gloo",
-    ddp_timeout=int(sys.argv[1]),
 )
+torch.set_num_threads(1)
 # What a careful user of torchrun writes: the state is the last file of a save.
 whole = sorted(Path("saves").glob("checkpoint-*/trainer_state.json"), key=os.path.getmtime)
 trainer = KilledInSaves(model, arguments, train_dataset=data, callbacks=[Faults()])
