@@ -7,15 +7,20 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from launcher.errors import ConfigError
+from launcher.outage import outlast
 
 MAX_CONFIG_BYTES = 4 << 20
 
 
 def read_config(path: Path, *, exact: bool = False) -> str:
     """A configuration file's text. `exact` keeps the byte order mark and line ends, for editing."""
-    try:
+
+    def read() -> str:
         with path.open(encoding="utf-8" if exact else "utf-8-sig", newline="" if exact else None) as file:
-            text = file.read(MAX_CONFIG_BYTES + 1)
+            return file.read(MAX_CONFIG_BYTES + 1)
+
+    try:
+        text = outlast(read)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:

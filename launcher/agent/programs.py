@@ -27,6 +27,7 @@ from launcher.protocol.request import decode, encode
 from launcher.recipes.shell import HELPERS, LOG_FILTERS
 from launcher.tasks import in_thread
 
+FOLDER = "LAUNCH_CLUSTER_HOOK_FOLDER"  # for injected/launch_cluster.pth
 MAX_HELLO_BYTES = 16 << 20
 MAX_PROGRAMS = 2_000
 # Long enough for a program to reach the hook, if it will.
@@ -51,7 +52,8 @@ def write_hook(folder: Path) -> None:
 def with_hook(folder: Path, environ: Mapping[str, str]) -> dict[str, str]:
     path = os.pathsep.join(filter(None, (str(folder), environ.get("PYTHONPATH"))))
     inherited = (ADDRESS, NESTED, hook.STANDBY_USED)
-    return {name: value for name, value in environ.items() if name not in inherited} | {"PYTHONPATH": path}
+    kept = {name: value for name, value in environ.items() if name not in inherited}
+    return kept | {"PYTHONPATH": path, FOLDER: str(folder)}
 
 
 class Programs:
@@ -96,7 +98,7 @@ class Programs:
                 continue
             program, cwd, environ, parents = details
             age = program.ran(time.monotonic())
-            if self._folder in environ.get("PYTHONPATH", "").split(os.pathsep) and age < HOOK_DELAY and not is_left:
+            if self._folder and environ.get(FOLDER) == self._folder and age < HOOK_DELAY and not is_left:
                 continue
             known = [one for one in self.all if one.ended is None and one.is_python and one.pid in parents]
             is_a_trainers = any(one.is_trainer for one in known) or (NESTED in environ and ADDRESS not in environ)

@@ -55,14 +55,20 @@ class Fallback:
         return Fallback(cause=death, steps_back=self.steps_back + 1, tried=self.tried | {death.step}), "back"
 
 
-def missed_file(snapshot: Snapshot, save: Save, error: str) -> str | None:
-    """A first save that looked like a whole one of another kind, until its own trainer asked for the rest."""
+def missed_file(snapshot: Snapshot, save: Save, error: str, reached: int | None) -> str | None:
+    """A first save that looked whole, until its own trainer asked for the rest.
+
+    `reached` is the last step that the attempt which wrote it printed. If it printed no later one, it died in the save.
+    """
     judge = Judge(snapshot)
-    named = re.search(rf"{re.escape(save.name)}/([\w.]*\w)", error)
+    named = re.search(rf"{re.escape(save.name)}/([\w./-]*\w)", error)
     is_first = snapshot.record.earlier is None and snapshot.saves == [save]
-    if named and is_first and judge.layout(save) is generic.LAYOUT and not judge.is_committed(save):
-        is_known = any(
-            re.fullmatch(f"{layout.mark}|{layout.parts}", named[1]) for layout in LAYOUTS if layout.mark != "(?!)"
-        )
-        return named[1] if is_known and named[1] not in snapshot.listing(save).paths else None
-    return None
+    if not named or not is_first or judge.is_committed(save):
+        return None
+    name = named[1]
+    is_known = judge.layout(save) is generic.LAYOUT and any(
+        re.fullmatch(f"{layout.mark}|{layout.parts}", name) for layout in LAYOUTS if layout.mark != "(?!)"
+    )
+    died_in_it = reached is not None and reached <= save.step
+    is_there = snapshot.listing(save).has(f"{re.escape(name)}(/.*)?")
+    return name if (is_known or died_in_it) and not is_there else None

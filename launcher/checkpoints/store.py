@@ -11,10 +11,10 @@ from launcher.checkpoints.decide import Decision, Resume, Situation, decide, rev
 from launcher.checkpoints.disk import NewestSave
 from launcher.checkpoints.fallback import Death, Fallback, missed_file
 from launcher.checkpoints.judge import Judge
-from launcher.checkpoints.layouts import accelerate
-from launcher.checkpoints.names import KEPT, RECORD, SET_ASIDE, Save, outside
-from launcher.checkpoints.operations import Delete, Leave, Protect, Return, Write
+from launcher.checkpoints.names import KEPT, Save
+from launcher.checkpoints.operations import Delete
 from launcher.checkpoints.options import ResumeOptions, is_new_job
+from launcher.checkpoints.own_files import OwnFiles
 from launcher.checkpoints.record import Record
 from launcher.checkpoints.recovery import recover
 from launcher.checkpoints.roll_back import find_save, last_good_save, links_to_keep
@@ -45,10 +45,10 @@ class JobStore:
 
     def __init__(self, folder: Path, ask_peers: AskPeers) -> None:
         self.record = Record()
-        self.is_outside = False  # the launcher's files are beside the folder
         self.workers = ""  # for the record
         self.path = Path(os.path.abspath(folder))
         self._disks = Disks(self.path, ask_peers)
+        self.own_files = OwnFiles(self._disks)
         self._full_in_a_row = 0
         self._mutex = threading.RLock()
         self._options = ResumeOptions("")
@@ -57,8 +57,7 @@ class JobStore:
         self._undo_fallback = True
         self._watch: Watch | None = None
         self._seen = Seen(None)
-        self._protects = self._wants_empty = False
-        self._saved = self._last_warning = ""
+        self._last_warning = ""
 
     @property
     def keeps_filling_its_disk(self) -> bool:
@@ -171,16 +170,19 @@ class JobStore:
             self._fallback = self._fallback.after_progress()
             self.record.end_fallback()
             try:
-                self._unprotect()
+                self.own_files.unprotect()
             except LaunchError as error:
                 self._warn_once(error)
 
-    def note_failure(self, error: str, signature: str, *, stepped: bool) -> None:
-        """The trainer failed or hung. `stepped` says that it had printed a step."""
+    def note_failure(self, error: str, signature: str, *, stepped: bool, reached: int | None = None) -> None:
+        """The trainer failed or hung. `stepped` says that it had printed a step.
+
+        `reached` is the last step that was printed by the latest attempt that began from nothing.
+        """
         with self._mutex:
             self._situation = replace(self._situation, disk_full=bool(DISK_FULL.search(error)))
             self._full_in_a_row = self._full_in_a_row + 1 if self._situation.disk_full else 0
-            self._wants_empty |= bool(NOT_EMPTY.search(error))
+            self.own_files.trainer_wants_empty |= bool(NOT_EMPTY.search(error))
             save = self._watch.resume if self._watch else None
             if stepped or self._seen.saved or not save:
                 self._fallback = self._fallback.after_progress()
@@ -188,7 +190,7 @@ class JobStore:
             snapshot = self._look()
             rejected = {save.path: f"attempts from it keep dying before their first step: {error}"}
             has_older = bool((older := Judge(snapshot, rejected).choose().save) and older.step < save.step)
-            if not has_older and (name := missed_file(snapshot, save, error)):
+            if not has_older and (name := missed_file(snapshot, save, error, reached)):
                 self.record.note(None)
                 self._situation = replace(self._situation, rejected={save.path: f"the trainer misses {name} in it"})
                 return
@@ -211,7 +213,7 @@ class JobStore:
     def keep_below(self, step: int) -> Path | None:
         """Put the save that a rollback would choose out of reach of the trainer's rotation. Returns its place."""
         with self._mutex:
-            self._disks.apply(*(links := links_to_keep(self._look(), step, self._home)))
+            self._disks.apply(*(links := links_to_keep(self._look(), step, self.own_files.home)))
             return next((self.path / one.place for one in links if (self.path / one.place).exists()), None)
 
     def undo_attempt(self) -> None:
@@ -234,9 +236,9 @@ class JobStore:
             self.record.finished = complete
             self.record.end_fallback()
             try:
-                self._move_back_in()
-                self._unprotect()
-                self._save()
+                self.own_files.move_in()
+                self.own_files.unprotect()
+                self.own_files.save(self.record)
                 judge = Judge(self._look())
                 if (save := judge.choose().save) and judge.tracked(save) is None and judge.snapshot.trackers:
                     self._disks.apply(*trackers.point(judge, save).operations)
@@ -251,7 +253,7 @@ class JobStore:
                     self._undo_fallback = True
                     self._recover()
                     self.record.workers *= not all_stopped
-                    self._save(create=False)
+                    self.own_files.save(self.record, create=False)
                 except LaunchError as error:
                     self._warn_once(error)
 
@@ -268,13 +270,13 @@ class JobStore:
         return snapshot
 
     def _recover(self) -> Snapshot:
-        self._move_back_in()
+        self.own_files.move_in()
         snapshot = self._look_anew()
         recovery = recover(snapshot, self._situation.rejected, end_fallback=self._undo_fallback)
         self._disks.apply(*recovery.operations)
         if recovery.path:
             logger.warning("%s is back in %s", recovery.path, self.path)
-        self.record, self._protects, self._undo_fallback = recovery.record, False, False
+        self.record, self.own_files.protects, self._undo_fallback = recovery.record, False, False
         return self._look()
 
     def _settle(self) -> Decision:
@@ -300,10 +302,9 @@ class JobStore:
         if save:
             self._say_if_short_of_room(snapshot, save)
         if save and protect:
-            self._protect(snapshot, save)
-        if self._must_be_outside(snapshot):
-            self._disks.apply(Leave())
-            self.is_outside = True
+            self.own_files.protect(snapshot, save)
+        if self.own_files.must_be_outside(snapshot):
+            self.own_files.move_out()
 
     def _follow(self, snapshot: Snapshot) -> None:
         record, watch, seen, judge = self.record, self._watch, self._seen, Judge(snapshot)
@@ -332,55 +333,24 @@ class JobStore:
             if watch.resume and not (seen.saved or seen.resumed or is_proof):
                 logger.warning("the trainer saved step %d again, so it may not have resumed", watch.resume.step)
             self._seen = replace(seen, saved=True, resumed=seen.resumed or is_proof)
-            self._unprotect()
+            self.own_files.unprotect()
             for room in make_room(snapshot, record, save):
                 logger.warning("to make room in %s: %s, which this job left unfinished", snapshot.path, room)
-                self._disks.apply(Delete([str(self._home / path) for path in room.paths]))
+                self._disks.apply(Delete([str(self.own_files.home / path) for path in room.paths]))
             self._say_if_short_of_room(snapshot, save)
-        if self.is_outside and not self._must_be_outside(snapshot):
-            self._move_back_in()
-        if record.dump() != self._saved or not snapshot.has_record:
-            self._save(create=False)
-
-    def _protect(self, snapshot: Snapshot, save: Save) -> None:
-        is_overwritten = snapshot.listing(save).is_file and str(save.step) not in save.name
-        parts = (path for path in snapshot.parts(save) if not path.startswith("../"))
-        self._disks.apply(*(Protect(path, copy=is_overwritten) for path in parts))
-        self._protects = True
-
-    def _unprotect(self) -> None:
-        if self._protects:
-            self._disks.apply(Delete([KEPT, str(self._home / KEPT)]))
-            self._protects = False
+        if self.own_files.is_outside and not self.own_files.must_be_outside(snapshot):
+            self.own_files.move_in()
+        if not self.own_files.is_saved(record) or not snapshot.has_record:
+            self.own_files.save(self.record, create=False)
 
     def _say_if_short_of_room(self, snapshot: Snapshot, save: Save) -> None:
         self._seen = replace(self._seen, lack_of_room=lack_of_room(snapshot, save))
         if warning := self._seen.lack_of_room:
             self._warn_once(warning)
 
-    def _must_be_outside(self, snapshot: Snapshot) -> bool:
-        """Many scripts refuse an output folder that is not empty, and some trainers rotate all that is in theirs."""
-        entries = (path.partition("/")[0] for path in (*snapshot.entries, *snapshot.all_saves))
-        theirs = [name for name in entries if name != SET_ASIDE and not name.startswith(".launch-cluster")]
-        # Users look for set-aside/ where it was, so it goes out only for a trainer that has refused it.
-        is_new = not theirs and self.record.newest is None and (self._wants_empty or SET_ASIDE not in snapshot.entries)
-        return (
-            is_new
-            or snapshot.search.exclusive
-            or (bool(theirs) and accelerate.rotates_everything(snapshot.path.name, theirs))
-        )
-
-    def _move_back_in(self) -> None:
-        self._disks.apply(Return())
-        self.is_outside = False
-
-    @property
-    def _home(self) -> Path:
-        return outside(self.path) if self.is_outside else Path()
-
     def _commit(self) -> None:
         try:
-            self._save()
+            self.own_files.save(self.record)
         except LaunchError as error:
             # Without its record, a job's checkpoints would pass for an earlier job's, and be removed. A restart
             # loses only its count.
@@ -388,11 +358,6 @@ class JobStore:
                 raise
             self._warn_once(error)
         self._situation = Situation(recorded=True, begun=True)
-
-    def _save(self, *, create: bool = True) -> None:
-        text = self.record.dump()
-        self._disks.apply(Write(str(self._home / RECORD), text, create))
-        self._saved = text
 
     def _warn_once(self, error: object) -> None:
         if str(error) != self._last_warning:

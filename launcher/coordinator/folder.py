@@ -173,9 +173,9 @@ class CheckpointFolder:
     async def note_resumed(self) -> None:
         await self._use(JobStore.note_resumed)
 
-    async def note_failure(self, error: str, signature: str, *, stepped: bool) -> None:
+    async def note_failure(self, error: str, signature: str, *, stepped: bool, reached: int | None) -> None:
         with contextlib.suppress(LinkClosed, LaunchError):
-            await self._use(lambda store: store.note_failure(error, signature, stepped=stepped))
+            await self._use(lambda store: store.note_failure(error, signature, stepped=stepped, reached=reached))
 
     async def roll_back_below(self, step: int) -> int | None:
         """The step that the next attempt will begin at, if there is a save below that one."""
@@ -214,7 +214,7 @@ class CheckpointFolder:
         def use() -> T:
             assert store and lock
             result = action(store)
-            lock.move(out=store.is_outside)
+            lock.move(out=store.own_files.is_outside)
             return result
 
         return await in_thread(use) if store and self._recorded_attempts is not None else None

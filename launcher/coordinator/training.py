@@ -77,9 +77,7 @@ class Training:
         for reading in readings:
             await progress.take(reading, is_last=True)
         with contextlib.suppress(LinkClosed):
-            await progress.look(at=ended)
-            if await self._adoption.look_at_candidates():
-                await progress.look(at=ended)
+            await self._look(ended)
             if progress.too_low:
                 await folder.undo_attempt()
             elif reason.kind == "nan":
@@ -87,7 +85,15 @@ class Training:
             # A start that is only slow or stuck says nothing against its checkpoint.
             elif reason.kind == "trainer" or (reason.kind == "hang" and (cause.first_error or progress.has_stepped)):
                 error = cause.first_error or cause.detail
-                await folder.note_failure(error, cause.signature, stepped=progress.has_stepped)
+                from_scratch = (one for one in reversed(self._context.monitor.status.attempts) if one.told is None)
+                reached = next((one.last_step for one in from_scratch), None)
+                await folder.note_failure(error, cause.signature, stepped=progress.has_stepped, reached=reached)
+
+    async def _look(self, at: float | None = None) -> None:
+        """A folder that is adopted only now needs a second look."""
+        await self.progress.look(at)
+        if await self._adoption.look_at_candidates():
+            await self.progress.look(at)
 
     async def _roll_back(self, reason: policy.EndReason) -> None:
         if (step := await self._context.folder.roll_back_below(self.progress.sound_below)) is None:
@@ -104,9 +110,7 @@ class Training:
         if not (result.status or self._is_signalled):
             await progress.take(result.reading)
         if not (result.status or self._is_signalled or self._running):
-            await progress.look()
-            if await self._adoption.look_at_candidates():
-                await progress.look()
+            await self._look()
             if (short := progress.shortfall) and not self._is_signalled:
                 if not self._is_proven:
                     return emit(policy.EndReason("trainer", f"train_cmd exited 0, but its trainer stopped {short}"))

@@ -6,6 +6,7 @@ The program's own process stays as its stand-in: it passes on signals, and exits
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 import resource
@@ -147,6 +148,8 @@ def stand_by(address: str, kind: StandbyKind, modules: list[str]) -> None:
     with agent:
         _send(agent, ready)
     if not ready["unfit"]:
+        # Or each full collection in a fork, as at its exit, would scan and so copy all that the modules made.
+        gc.freeze()
         _run(_fork_on_demand(listener), changed)
 
 

@@ -47,7 +47,7 @@ def whole_saves(root, layout, steps, *, tracker, rotation, store):
             assert store.look().step == step
 
 
-@pytest.mark.parametrize(("tracker", "rotation"), itertools.product([True, False], repeat=2))
+@pytest.mark.parametrize(("tracker", "rotation"), [*itertools.product([True, False], repeat=2)])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_cut_save_gives_way_to_the_whole_one_before_it(root, layout, tracker, rotation):
     for number, (written, is_whole) in enumerate(cuts(layout, 30)):

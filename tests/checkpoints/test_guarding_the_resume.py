@@ -143,7 +143,7 @@ def test_a_step_is_passed_over_once_at_most_and_never_on_one_death(errors):
 def test_a_new_folder_is_empty_for_the_trainer_and_still_the_jobs(root):
     (lock := Lock(root, 0)).acquire()
     store, _ = launch(root, start_over=True, clean=True)
-    lock.move(out=store.is_outside)
+    lock.move(out=store.own_files.is_outside)
     assert os.listdir(root) == []
     with pytest.raises(ConfigError, match="another job is running"):
         Lock(root, 0).acquire()

@@ -104,6 +104,28 @@ def test_a_first_save_is_dropped_once_its_own_trainer_misses_the_rest_of_it(root
     assert visible(root / "set-aside") == ["checkpoint-10"]
 
 
+@pytest.mark.parametrize(("reached", "resumed"), [(9, None), (10, None), (11, 10), (None, 10)])
+@pytest.mark.parametrize(
+    ("name", "written", "missed"),
+    [
+        ("step-10", "weights.pt", "my-state.json"),
+        ("iter_0000010", "mp_rank_00/model_optim_rng.pt", "mp_rank_01/model_optim_rng.pt"),
+    ],
+)
+def test_a_first_save_is_dropped_for_any_missing_file_if_no_later_step_was_printed(
+    root, name, written, missed, reached, resumed
+):
+    store, _ = launch(root)
+    put(root / name, written)
+    assert store.begin_attempt(1, store.look().step).step == 10
+    store.note_failure(f"OSError: cannot map '{root}/{name}/{written}'", "1", stepped=False, reached=reached)
+    assert store.begin_attempt(2, 10).step == 10
+    store.note_failure(f"FileNotFoundError: '{root}/{name}/{missed}'", "2", stepped=False, reached=reached)
+    resume = store.begin_attempt(3, 10)
+    assert (resume and resume.step) == resumed
+    assert (root / ("" if resumed else "set-aside") / name / written).exists()
+
+
 @pytest.mark.parametrize(
     "contents",
     [

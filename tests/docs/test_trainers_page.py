@@ -29,7 +29,7 @@ RESUMES = {
     "MindSpeed-RL": ("megatron", "actor_config.load = {out}"),
     "Megatron-Bridge": ("bridge", "checkpoint.load={out}"),
     "torchtitan": ("torchtitan", ""),
-    "OpenRLHF": ("deepspeed", "--load_checkpoint"),
+    "OpenRLHF": ("deepspeed", "--ckpt.load_enable"),
 }
 
 

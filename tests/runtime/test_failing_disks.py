@@ -37,9 +37,10 @@ def fail_twice(monkeypatch):
     return patch
 
 
-def test_a_node_waits_for_the_disk_that_has_its_token(tmp_path, fail_twice):
+@pytest.mark.parametrize("call", [(os, "listdir"), (Path, "open")])
+def test_a_node_waits_for_the_disk_that_has_its_token(tmp_path, fail_twice, call):
     token = auth.create_token(auth.stored_token_path(tmp_path))
-    fail_twice(os, "listdir")
+    fail_twice(*call)
     assert asyncio.run(find_token(Settings(tmp_path, run_dir=tmp_path), {"HOME": str(tmp_path)})) == token
 
 

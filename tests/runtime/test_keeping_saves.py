@@ -37,3 +37,10 @@ def test_the_trainer_dies_with_all_of_the_launchers_processes(bed):
         for process in ours:
             getattr(process, act)()
     job.expect_nothing_left(10)
+
+
+def test_a_first_save_that_was_cut_between_two_files_costs_one_more_attempt(bed):
+    job = CountingJob(bed, "python counter.py --crash-at 3 --between-files", checkpoint_dir="out")
+    assert "the trainer misses state.json in it" in job.launch()
+    assert job.starts == [0, 0]
+    assert (job.root / "out/set-aside/step-3/weights.bin").exists()

@@ -71,10 +71,17 @@ def test_a_second_trainer_in_another_folder_is_left_alone_and_ends_the_retries(b
     assert job.starts == [0, 0]
 
 
+def test_a_script_that_replaces_pythonpath_is_resumed(bed):
+    job = CountingJob(bed, script=f"export PYTHONPATH=.\n{megatron()}")
+    job.launch()
+    assert job.starts == [0, 6]
+
+
 def test_a_trainer_that_the_hook_cannot_reach_is_stopped_with_the_reason(bed):
-    job = CountingJob(bed, script=f"export PYTHONPATH=.\n{megatron(flags='--crash-at 10 --pause 0.3')}")
+    script = megatron(flags="--crash-at 10 --pause 0.3")
+    job = CountingJob(bed, script=f"unset PYTHONPATH LAUNCH_CLUSTER_HOOK_FOLDER\n{script}")
     output = job.launch(status=1)
-    assert "end that with :$PYTHONPATH" in output and "did not resume" in output
+    assert "the launcher cannot reach it" in output and "did not resume" in output
     assert (job.root / "work/ckpt/latest_checkpointed_iteration.txt").read_text().strip() == "9"
 
 

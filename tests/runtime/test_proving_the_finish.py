@@ -10,6 +10,7 @@ from tests.bed.jobs import CountingJob
 
 COUNTER = "python counter.py --output_dir out"
 SILENT = f"{COUNTER} --silent --crash-at 7"
+NO_HOOK = "unset PYTHONPATH LAUNCH_CLUSTER_HOOK_FOLDER"
 KILL = "--by 'os.kill(os.getpid(), 9)'"
 
 
@@ -30,9 +31,9 @@ def is_finished(job):
         (f"{SILENT} --by 'os._exit(4)' & wait", 4),
         (f"nohup {SILENT} {KILL} > log 2>&1 &", 137),
         (f"(sleep 0.5; {SILENT} | tee log) &", 1),
-        (f"export PYTHONPATH=.; setsid -f {SILENT} {KILL}", 137),
-        (f"export PYTHONPATH=.; {SILENT} 2>&1 | tee log", 1),
-        (f"export PYTHONPATH=.; {COUNTER} --crash-at 7 {KILL} | tee log", 1),
+        (f"{NO_HOOK}; setsid -f {SILENT} {KILL}", 137),
+        (f"{NO_HOOK}; {SILENT} 2>&1 | tee log", 1),
+        (f"{NO_HOOK}; {COUNTER} --crash-at 7 {KILL} | tee log", 1),
     ],
 )
 def test_a_crash_that_the_script_hides_is_a_failure(bed, script, status):
@@ -55,7 +56,7 @@ def test_a_crash_that_the_script_hides_is_a_failure(bed, script, status):
         f"python -m http.server -b 127.0.0.1 0 & sleep 2; {COUNTER} --silent; kill $!",
         f"python -m http.server -b 127.0.0.1 0 & sleep 2; {COUNTER}",
         f"{COUNTER}; python -m http.server -b 127.0.0.1 0 &",
-        f"export PYTHONPATH=.; {COUNTER}; python -c 'a = type(str(), (), dict(__del__=lambda _: 1 / 0))()'",
+        f"{NO_HOOK}; {COUNTER}; python -c 'a = type(str(), (), dict(__del__=lambda _: 1 / 0))()'",
         f"{COUNTER} --silent --crash-at 12 --steps 13 --by 'os._exit(0)' | cat",
     ],
 )

@@ -21,6 +21,7 @@ parser.add_argument("--steps", type=int, default=12)
 parser.add_argument("--stop-at", type=int, help="and exit 0")
 parser.add_argument("--crash-at", type=int, help="once")
 parser.add_argument("--by", default="raise RuntimeError('told to crash')")
+parser.add_argument("--between-files", action="store_true", help="where it crashes in a save")
 parser.add_argument("--keep-one", action="store_true")
 parser.add_argument("--ignore-resume", action="store_true")
 parser.add_argument("--silent", action="store_true")
@@ -40,6 +41,12 @@ with open("starts", "a") as starts:
     print(done, file=starts)
 signal.signal(signal.SIGTERM, lambda *_: (Path("signalled").touch(), sys.exit()))
 
+
+def crash():
+    Path("crashed").touch()
+    exec(args.by)
+
+
 for step in range(done + 1, (args.stop_at or args.steps) + 1):
     time.sleep(args.pause)
     if not args.silent:
@@ -48,11 +55,12 @@ for step in range(done + 1, (args.stop_at or args.steps) + 1):
     if step % 3 == 0:
         (save := folder / args.name.format(step)).mkdir(parents=True, exist_ok=True)
         (save / "weights.bin").write_bytes(b"1" * (args.padding + 1))
+        if is_crash and args.between_files:
+            crash()
         (save / "state.json").write_text(json.dumps({"step": step})[: 5 if is_crash else None])
         if is_megatron:
             (folder / tracker.name).write_text(str(step))
         for other in folder.glob(args.name.format("*")) if args.keep_one and not is_crash else ():
             shutil.rmtree(other) if other != save else None
     if is_crash:
-        Path("crashed").touch()
-        exec(args.by)
+        crash()

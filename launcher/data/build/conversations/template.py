@@ -34,6 +34,10 @@ def _shared(one: str, other: str) -> int:
     return len(one) if other.startswith(one) else len(os.path.commonprefix([one, other]))  # noqa: RUF071
 
 
+def _in_parts(message: Record) -> Record:
+    return message | {"content": [{"type": "text", "text": message["content"] or ""}]}
+
+
 def _spell_calls(reply: Record, *, as_json: bool, empty: str | None) -> Record:
     calls = reply["tool_calls"]
     if as_json:
@@ -52,13 +56,11 @@ class Template:
         self._shown: dict[tuple[str, bool, bool], bool] = {}
         # Templates for images read a message only as a list of parts.
         self._wants_parts = False
-        if ASKED not in self._try([QUESTION]).text:
-            self._wants_parts = True
-            self._wants_parts = ASKED in self._try([QUESTION]).text
+        self._wants_parts = not self._shows(QUESTION) and self._shows(_in_parts(QUESTION))
 
     def render(self, messages: list[Record], tools: Any, *, prompting: bool = False) -> Rendered:
         if self._wants_parts:
-            messages = [each | {"content": [{"type": "text", "text": each["content"] or ""}]} for each in messages]
+            messages = [*map(_in_parts, messages)]
         try:
             given = {"messages": messages, "tools": tools, "add_generation_prompt": prompting}
             return self._run(self._variables | given)
@@ -150,6 +152,9 @@ class Template:
             return self.render(messages, self._tools, prompting=prompting)
         except BadRecord:
             return NOTHING  # it will refuse a real conversation of this shape too, and say why
+
+    def _shows(self, question: Record) -> bool:
+        return ASKED in self._try([question]).text
 
     @cached_property
     def _loops_tell_turns(self) -> bool:

@@ -19,10 +19,9 @@ def adapt(options: Options, tokenizer: Tokenizer | None, files: list[InputFile])
     roles = choose_layout(options, tokenizer).role_tokens() & tokenizer.vocabulary.added.keys()
     if roles := roles - set(options.special_token):
         tokenizer = replace(tokenizer, vocabulary=tokenizer.vocabulary.reserving(roles))
-    return settle_answers(options, files) if (options.kind, options.answer) == (
-        "prompts",
-        "auto",
-    ) else options, tokenizer
+    if options.kind == "prompts" and options.answer == "auto":
+        options = settle_answers(options, files)
+    return options, tokenizer
 
 
 def make_kind(options: Options, tokenizer: Tokenizer | None) -> Kind:

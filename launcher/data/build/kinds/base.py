@@ -14,7 +14,6 @@ from launcher.data.records import BadRecord, Record, Skip
 from launcher.data.tokenizers.tokenizer import Tokenizer
 
 EMPTY, TOO_LONG = "empty", "too long"
-IGNORED = -100
 
 
 class Encoded(NamedTuple):

@@ -8,9 +8,10 @@ from launcher.data.build.conversations import Layout, choose_layout
 from launcher.data.build.conversations.layout import Piece
 from launcher.data.build.conversations.records import Conversation, Fields
 from launcher.data.build.conversations.rule import samples
-from launcher.data.build.kinds.base import IGNORED, TOO_LONG, Encoded, Kind, reasons, without
+from launcher.data.build.kinds.base import TOO_LONG, Encoded, Kind, reasons, without
 from launcher.data.build.kinds.rows import Row, Rows
 from launcher.data.build.readers import Reader
+from launcher.data.dataset.writers import IGNORED
 from launcher.data.dataset.writers.indexed import Indexed
 from launcher.data.options import Options
 from launcher.data.ragged import Array, Ragged
