@@ -10,6 +10,8 @@ FAULTS_PER_NODE_SECOND = sum(INTERRUPTIONS.values()) / (54 * DAY * 2048)
 # Assumed, in seconds, and the same for every launcher.
 SAVE_EVERY, SAVING, LOADING = 600, 10, 60
 FAULTS = 100_000
+# torchrun cannot leave a bad node by itself. Assumed too: how long it takes a person to notice and swap one.
+PERSON = 15 * 60
 
 
 def goodput(nodes, recovery, seed=1):
@@ -23,6 +25,8 @@ def goodput(nodes, recovery, seed=1):
 
 
 def report(recoveries):
+    if alone := recoveries.get("torchrun"):
+        recoveries = recoveries | {"torchrun, 15 min a swap": alone | {"bad node": alone["bad node"] + PERSON}}
     print(f"\n{'Simulated goodput':<20}", *(f"{name:>24}" for name in recoveries))
     for nodes in 16, 128, 1024:
         print(f"{f'{nodes:,} nodes':<20}", *(f"{goodput(nodes, recovery):24.2%}" for recovery in recoveries.values()))

@@ -60,15 +60,14 @@ def missed_file(snapshot: Snapshot, save: Save, error: str, reached: int | None)
 
     `reached` is the last step that the attempt which wrote it printed. If it printed no later one, it died in the save.
     """
-    judge = Judge(snapshot)
+    judge, listing = Judge(snapshot), snapshot.listing(save)
     named = re.search(rf"{re.escape(save.name)}/([\w./-]*\w)", error)
     is_first = snapshot.record.earlier is None and snapshot.saves == [save]
-    if not named or not is_first or judge.is_committed(save):
+    if not named or not is_first or listing.has(rf"{re.escape(name := named[1])}(/.*)?"):
         return None
-    name = named[1]
-    is_known = judge.layout(save) is generic.LAYOUT and any(
-        re.fullmatch(f"{layout.mark}|{layout.parts}", name) for layout in LAYOUTS if layout.mark != "(?!)"
-    )
-    died_in_it = reached is not None and reached <= save.step
-    is_there = snapshot.listing(save).has(f"{re.escape(name)}(/.*)?")
-    return name if (is_known or died_in_it) and not is_there else None
+    layout = judge.layout(save)
+    # A tracker proves nothing here, since the launcher has pointed it at this save.
+    if reached is not None and reached <= save.step and not listing.has(layout.mark):
+        return name
+    is_known = any(re.fullmatch(f"{one.mark}|{one.parts}", name) for one in LAYOUTS if one.mark != "(?!)")
+    return name if is_known and layout is generic.LAYOUT and not judge.is_committed(save) else None

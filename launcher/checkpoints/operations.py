@@ -5,6 +5,7 @@ Each may be repeated, or run by two nodes at once on a disk that they share.
 
 import contextlib
 import errno
+import functools
 import itertools
 import os
 import shutil
@@ -17,6 +18,9 @@ from launcher.checkpoints.names import KEPT, LOCK, RECORD, SET_ASIDE, TRASH, out
 from launcher.checkpoints.presence import is_there
 from launcher.files import write_atomically, write_if_changed
 from launcher.wording import some_of
+
+# A larger copy would hold up a restart. And such a save is slow enough for us to stop a trainer that overwrites it.
+MOST_COPIED = 1 << 30
 
 
 class Move(Struct, frozen=True, tag=True):
@@ -106,7 +110,10 @@ class Link(Struct, frozen=True, tag=True):
 
 
 class Protect(Struct, frozen=True, tag=True):
-    """Hard links that outlive the trainer's rotation. A file that it would overwrite needs a copy."""
+    """Hard links that outlive the trainer's rotation, or copies on a disk that has none.
+
+    A file that the trainer would overwrite needs a copy too.
+    """
 
     path: str
     copy: bool
@@ -114,9 +121,21 @@ class Protect(Struct, frozen=True, tag=True):
 
     def run(self, folder: Path) -> None:
         source, target = folder / self.path, folder / (self.place or f"{KEPT}/{self.path}")
-        duplicate = shutil.copy2 if self.copy else os.link
         if source.is_symlink() or not source.exists() or target.exists():
             return
+
+        @functools.cache
+        def may_copy() -> bool:
+            return bool(self.place) or sum(one.lstat().st_size for one in [source, *source.rglob("*")]) <= MOST_COPIED
+
+        def duplicate(file: str | Path, twin: str | Path) -> None:
+            try:
+                (shutil.copy2 if self.copy else os.link)(file, twin)
+            except OSError as error:
+                if self.copy or isinstance(error, FileExistsError) or not may_copy():
+                    raise
+                shutil.copyfile(file, twin)
+
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             if source.is_dir():
@@ -125,7 +144,7 @@ class Protect(Struct, frozen=True, tag=True):
                 duplicate(source, target)
         except FileExistsError:
             pass
-        except OSError:  # No hard links here, or no room. The resume itself needs neither.
+        except OSError:  # The resume itself can do without.
             shutil.rmtree(folder / (self.place or KEPT), ignore_errors=True)
 
 

@@ -1,5 +1,6 @@
 """A trainer that ignores its checkpoint, a checkpoint that does not load, and the launcher's own files."""
 
+import errno
 import os
 import shutil
 
@@ -7,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from launcher.checkpoints import operations
 from launcher.checkpoints.fallback import Death, Fallback
 from launcher.checkpoints.lock import Lock
-from launcher.checkpoints.names import RECORD, Search
+from launcher.checkpoints.names import KEPT, RECORD, Search
 from launcher.checkpoints.store import preview
 from launcher.errors import ConfigError
 from tests.checkpoints.saves import TRACKER, age, content, cut_short, launch, save, snapshot, train, visible, write
@@ -21,9 +23,27 @@ def saves(root):
     return {name: data for name, data in snapshot(root).items() if not name.startswith((".", "set-aside"))}
 
 
+@pytest.fixture(params=["hard links", "no hard links"])
+def any_disk(request, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    if request.param == "no hard links":
+        monkeypatch.setattr(os, "link", refuse)
+    return request.param
+
+
+def test_a_large_save_is_copied_only_where_no_restart_waits_for_that(root, any_disk, monkeypatch):
+    monkeypatch.setattr(operations, "MOST_COPIED", 10)
+    save(root, 20, layout="hf")
+    before, (store, _) = snapshot(root / "checkpoint-20"), launch(root)
+    assert (root / KEPT).exists() == (any_disk == "hard links")
+    assert snapshot(store.keep_below(25)) == before
+
+
 @pytest.mark.parametrize("killed", [False, True])
 @pytest.mark.parametrize("layout", ["hf", "fsdp", "lightning", "openrlhf"])
-def test_the_only_save_outlives_a_trainer_that_starts_again_and_rotates_it_away(root, layout, killed):
+def test_the_only_save_outlives_a_trainer_that_starts_again_and_rotates_it_away(root, any_disk, layout, killed):
     save(root, 20, layout=layout)
     before, (store, _) = saves(root), launch(root)
     for name in before:
