@@ -11,7 +11,7 @@ from tests.bed import wait_until
 from tests.docs.pages import ROOT, blocks
 
 ENGLISH, CHINESE = ((ROOT / name).read_text() for name in ("README.md", "README.zh-CN.md"))
-TRY_IT, BASE_CONF, OPERATE = blocks(ENGLISH)
+TRY_IT, _, BASE_CONF, OPERATE = blocks(ENGLISH)
 
 
 def test_both_languages_have_the_same_commands():

@@ -12,6 +12,7 @@ import pytest
 from packaging.utils import canonicalize_name
 
 from tests.bed.hosts import REPOSITORY
+from tests.docs.pages import blocks
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(1200)]
 IMAGES = sorted(Path(__file__).with_name("images").glob("*.txt"))
@@ -27,7 +28,8 @@ def look_at(host, address):
 
 def run_the_main_job(bed, user, venv):
     def start(*args, cwd=venv / "my-job"):
-        return host.start(*user.prefix, "launch-cluster", *args, env={"PATH": f"{venv}/bin:{os.defpath}"}, cwd=cwd)
+        env = {"PATH": f"{venv}/bin:{os.defpath}", "RAY_AUTH_MODE": "disabled"}  # these Rays have no authentication
+        return host.start(*user.prefix, "launch-cluster", *args, env=env, cwd=cwd)
 
     def command(*args, **options):
         run = start(*args, **options)
@@ -71,13 +73,14 @@ def test_a_git_url_runs_the_main_job_on_the_oldest_ray_and_transformers(bed, use
 
 
 @pytest.mark.parametrize("image", IMAGES, ids=lambda path: path.stem)
-def test_an_install_held_to_the_installed_versions_works_in_an_older_image(bed, user, image):
+def test_the_readmes_install_changes_no_package_of_an_older_image(bed, user, image):
     venv = user.make_venv(image.stem)
     pip = functools.partial(user.pip, venv)
     user.uv_install(venv, "--no-deps", "--requirement", user.write(image.name, image.read_text()))
     before = versions(pip)
-    installed = user.write("installed.txt", pip("list", "--format=freeze", "--exclude", "launch-cluster"))
-    pip("install", "--no-compile", "--constraint", installed, user.wheel)
+    commands = blocks((REPOSITORY / "README.md").read_text())[1]
+    own_pip = f'pip() {{ {user.home}/python/bin/pip --python {venv}/bin/python "$@"; }}'
+    user.run("bash", "-ec", f"{own_pip}; export PIP_COMPILE=0; cd clone; {commands}")
     assert before.items() <= versions(pip).items()
     pip("check")
     run_the_main_job(bed, user, venv)
