@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import get_args
 
+import msgspec
+
 from launcher.errors import ConfigError
 from launcher.monitoring.events import FORMAT, Event, NodeNews, StoredEvent
 from launcher.outage import outlast
@@ -57,11 +59,23 @@ def last_of_job(newest_first: Iterable[Event]) -> Event | None:
 
 
 def _parse(lines: Iterable[bytes], path: Path) -> Iterator[Event]:
+    decode = msgspec.json.Decoder(StoredEvent).decode
     for line in lines:
         try:
-            fields = json.loads(line.decode())
-            if fields["format"] > FORMAT:
-                raise ConfigError(f"{path} was written by a newer launch-cluster; upgrade this one")
-            yield convert(fields, KINDS[fields["event"]])
-        except (ValueError, LookupError, TypeError):
-            continue  # cut short, or of a kind that a later version added
+            event: Event | None = decode(line)
+        except (msgspec.DecodeError, UnicodeError):
+            event = None
+        if event and event.format <= FORMAT:
+            yield event
+        else:
+            yield from _parse_slowly(line, path)
+
+
+def _parse_slowly(line: bytes, path: Path) -> Iterator[Event]:
+    """Only the standard library reads NaN, and file names that are not UTF-8."""
+    # The line may be cut short, or of a kind that a later version added.
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        fields = json.loads(line.decode())
+        if fields["format"] > FORMAT:
+            raise ConfigError(f"{path} was written by a newer launch-cluster; upgrade this one")
+        yield convert(fields, KINDS[fields["event"]])

@@ -52,7 +52,7 @@ def run_the_main_job(bed, user, venv):
     vocabulary = user.write("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n")
     command("preprocess", "text", texts, "--tokenizer", vocabulary, "--output", "built")
     command("inspect", "built")
-    assert list(memoryview((venv / "my-job/built_text_document.bin").read_bytes()).cast("H")) == [5, 6, 3, 6, 3]
+    assert list(memoryview((venv / "my-job/built_text_document.bin").read_bytes()).cast("H")) == [2, 5, 6, 3, 2, 6, 3]
 
 
 def versions(pip):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import threading
 from pathlib import Path
@@ -44,6 +45,11 @@ def test_a_line_cut_short_does_not_swallow_the_next(events):
     assert [event.launch for event in read_events(events.parent)] == ["next"]
 
 
+def test_a_folder_whose_name_is_not_utf8_is_read_back(events):
+    EventLog(events.parent)(event := LaunchBegan(1, os.fsdecode(b"/saves/\xb5\xc4"), launch="next"))
+    assert [*read_events(events.parent)][-1] == event
+
+
 def test_every_whole_line_of_a_stored_log_opens_and_is_written_back_alike(events):
     stored = [json.loads(line) for line in events.read_text().splitlines() if line.endswith("}")]
     read = [msgspec.to_builtins(event) for event in read_events(events.parent)]
@@ -66,8 +72,9 @@ def test_a_reader_that_hangs_or_fails_holds_up_nobody():
 
 
 def test_no_log_and_a_newer_log_are_refused(cli, events):
-    events.write_text('{"format": 2, "event": "launch"}')
-    assert "newer launch-cluster" in cli("report").stderr
+    for line in '{"format": 2, "event": "launch"}', '{"format": 2, "event": "running", "number": 0}':
+        events.write_text(line)
+        assert "newer launch-cluster" in cli("report").stderr
     events.unlink()
     assert cli("report").returncode == 2
 
