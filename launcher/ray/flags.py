@@ -23,6 +23,7 @@ MINDSPEED_HCCL_PORTS = range(12345, 12345 + ports.HCCL_PORTS)  # MindSpeed-RL gi
 # Workers are made for each attempt's variables, so Ray could use none that it started ahead.
 DEFAULTS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 DEFAULTS["SPT_NOENV"] = "1"  # or a worker's title would overwrite its variables in /proc, where we read its rank
+DEFAULTS["RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT"] = "3600"  # join_timeout limits a slow start
 FORCED = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_PROMPT_ENABLED": "0"}
 
 

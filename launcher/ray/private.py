@@ -1,8 +1,10 @@
 """What we do with Ray's private names. Each may be gone from a later Ray, and a launch works without them."""
 
+import contextlib
 import functools
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -86,7 +88,10 @@ class QuickStart:
                 command = _raylet_command(command, options["dashboard_agent_listen_port"], is_head=options["head"])
             elif kind == "monitor":  # only `ray status` needs it
                 command = [*LATER, *command]
-            return start_ray_process(command, kind, *args, **keywords)
+            started = start_ray_process(command, kind, *args, **keywords)
+            if kind == "dashboard":
+                _wait_until_listening(started.process, options["dashboard_host"], options["dashboard_port"])
+            return started
 
         Node.start_api_server, Node.start_ray_processes = defer, remember
         start_ray_process, services.start_ray_process = services.start_ray_process, start_process
@@ -102,6 +107,14 @@ class QuickStart:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         if self._start_api_server:
             self._start_api_server()
+
+
+def _wait_until_listening(process: "subprocess.Popen[bytes]", host: str, port: int) -> None:
+    """Ray itself waits only 20 or 60 s, and its imports can take longer from a network disk."""
+    while port and process.poll() is None:
+        with contextlib.suppress(OSError), socket.create_connection((host, port), 1):
+            return
+        time.sleep(0.02)
 
 
 def _raylet_command(command: list[str], agent_port: int, *, is_head: bool) -> list[str]:

@@ -215,6 +215,13 @@ def test_unfit_versions_are_named_and_not_retried(bed, patch, nodes, complaint, 
     assert all(run.output.count(complaint) == 1 for run in job.runs.values()), job.outputs()
 
 
+def test_a_dashboard_that_starts_slower_than_ray_expects_costs_no_attempt(bed):
+    job = surveying_job(bed, 1, train_cmd="true", max_retries=0)
+    job.write("patch/sitecustomize.py", "import sys, time\ntime.sleep(3 * ('dashboard.py' in str(sys.orig_argv)))")
+    job.start(0, env={"PYTHONPATH": job.root / "patch", "RAY_DASHBOARD_STARTUP_TIMEOUT_S": 2})
+    job.expect(0)
+
+
 def test_bad_ray_args_are_a_configuration_error(bed):
     job = surveying_job(bed, 1, ray_args="--num-cpu=3")
     job.start(0)
