@@ -1,14 +1,12 @@
 """One interface over every family of tokenizer, and over the fastest engine that is exact on it."""
 
-import contextlib
-import gc
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
 
+from launcher.data.collector import rare_collections
 from launcher.data.options import Options
 from launcher.data.ragged import Ragged
 from launcher.data.tokenizers import huggingface
@@ -23,19 +21,7 @@ BREAK = "\ud800"
 SAMPLE_CHARS = 1000
 
 
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """A vocabulary is parsed into a great many lists, and searching those for cycles takes as long as making them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_without_collecting()
+@rare_collections()
 def _load_vocabulary(files: TokenizerFiles, options: Options) -> Vocabulary:
     named = options.special_token
     try:
