@@ -214,8 +214,8 @@ class Trainer:
                 logger.info("starting %s %s", recipe.name or "the trainer", changes)
         elif changes and self._start.resume:
             logger.warning(
-                "%s must be started %s, but the launcher cannot reach it; install launch-cluster in its Python, and"
-                " let it inherit the script's variables",
+                "%s must be started %s, but the launcher cannot reach it; where a script sets PYTHONPATH, end that"
+                " with :$PYTHONPATH, or install launch-cluster in the trainer's Python",
                 recipe.name or "the trainer",
                 changes,
             )

@@ -13,6 +13,7 @@ ABOUT_LOADING = re.compile(
     r"checkpoint|ckpt|\bload|unpickl|pickle|zip|PytorchStreamReader|safetensor|state_dict|corrupt|truncated|\bCRC|EOFError",
     re.IGNORECASE,
 )
+NOT_FOUND = re.compile(r"no such file|not ?found|n[o']t (exist|find)|missing", re.IGNORECASE)
 # An error of another kind is more often the cluster's, and passes.
 DEATHS_IN_LOADING, OTHER_DEATHS = 2, 3
 MOST_STEPS_BACK = 3
@@ -67,7 +68,7 @@ def missed_file(snapshot: Snapshot, save: Save, error: str, reached: int | None)
         return None
     layout = judge.layout(save)
     # A tracker proves nothing here, since the launcher has pointed it at this save.
-    if reached is not None and reached <= save.step and not listing.has(layout.mark):
+    if reached is not None and reached <= save.step and NOT_FOUND.search(error) and not listing.has(layout.mark):
         return name
     is_known = any(re.fullmatch(f"{one.mark}|{one.parts}", name) for one in LAYOUTS if one.mark != "(?!)")
     return name if is_known and layout is generic.LAYOUT and not judge.is_committed(save) else None

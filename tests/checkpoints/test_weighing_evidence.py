@@ -118,8 +118,9 @@ def test_a_first_save_is_dropped_for_any_missing_file_if_no_later_step_was_print
     store, _ = launch(root)
     put(root / name, written)
     assert store.begin_attempt(1, store.look().step).step == 10
-    store.note_failure(f"OSError: cannot map '{root}/{name}/{written}'", "1", stepped=False, reached=reached)
-    assert store.begin_attempt(2, 10).step == 10
+    for error in f"KeyError: missing key in {root}/{name}/{written}", f"PermissionError: '{root}/{name}/lock'":
+        store.note_failure(error, error, stepped=False, reached=reached)
+        assert store.begin_attempt(2, 10).step == 10
     store.note_failure(f"FileNotFoundError: '{root}/{name}/{missed}'", "2", stepped=False, reached=reached)
     resume = store.begin_attempt(3, 10)
     assert (resume and resume.step) == resumed
