@@ -75,7 +75,7 @@ def test_one_node_and_three_give_the_bytes_of_one_process(cluster):
     assert sum(shards.values()) == cluster.on_one_node["host0"]
 
 
-@pytest.mark.parametrize(("name", "victim"), [("actor", 0), ("worker", 1)])
+@pytest.mark.parametrize(("name", "victim"), [("actor", 0), pytest.param("worker", 1, marks=pytest.mark.real)])
 def test_a_killed_worker_costs_only_its_nodes_shards(cluster, name, victim):
     run = cluster.start(name)
     cluster.wait_for_parts(name, run)
@@ -84,6 +84,7 @@ def test_a_killed_worker_costs_only_its_nodes_shards(cluster, name, victim):
     assert sum(cluster.finish(name, run).values()) == cluster.on_one_node["host0"]
 
 
+@pytest.mark.real
 def test_one_compressed_file_goes_to_several_nodes_and_outlives_a_worker(cluster):
     # Level 0, or this text would shrink to less than is worth sharing.
     (cluster.folder / "in.jsonl.gz").write_bytes(gzip.compress(cluster.source.read_bytes(), 0))
