@@ -81,7 +81,7 @@ def test_a_trainer_that_the_hook_cannot_reach_is_stopped_with_the_reason(bed):
     script = megatron(flags="--crash-at 10 --pause 0.3")
     job = CountingJob(bed, script=f"unset PYTHONPATH LAUNCH_CLUSTER_HOOK_FOLDER\n{script}")
     output = job.launch(status=1)
-    assert "the launcher cannot reach it" in output and "did not resume" in output
+    assert "end that with :$PYTHONPATH" in output and "did not resume" in output
     assert (job.root / "work/ckpt/latest_checkpointed_iteration.txt").read_text().strip() == "9"
 
 
