@@ -6,15 +6,21 @@ import sys
 CORES = len(os.sched_getaffinity(0))
 
 
-def trl_packing(source, output, tokenizer, template, length):
-    """`template` has {% generation %}, without which transformers gives no mask."""
-    import datasets
+def with_template(tokenizer, template):
     from transformers import AutoTokenizer
-    from trl import pack_dataset
 
     library = AutoTokenizer.from_pretrained(tokenizer)
     with open(template) as file:
         library.chat_template = file.read()
+    return library
+
+
+def trl_packing(source, output, tokenizer, template, length):
+    """`template` has {% generation %}, without which transformers gives no mask."""
+    import datasets
+    from trl import pack_dataset
+
+    library = with_template(tokenizer, template)
 
     def encode(batch):
         found = library.apply_chat_template(batch["messages"], return_dict=True, return_assistant_tokens_mask=True)
@@ -30,12 +36,9 @@ def trl_pairs(source, output, tokenizer, template, length):
     from types import SimpleNamespace
 
     import datasets
-    from transformers import AutoTokenizer
     from trl import DPOTrainer
 
-    library = AutoTokenizer.from_pretrained(tokenizer)
-    with open(template) as file:
-        library.chat_template = file.read()
+    library = with_template(tokenizer, template)
     settings = SimpleNamespace(dataset_num_proc=CORES, max_length=int(length), truncation_mode="keep_start")
     pairs = datasets.Dataset.from_json(source, cache_dir=output)
     DPOTrainer._prepare_dataset(SimpleNamespace(_tokenizer=library), pairs, library, settings, "train")
