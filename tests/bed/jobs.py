@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from pathlib import Path
 
 from tests.bed.hosts import REPOSITORY
@@ -26,8 +27,9 @@ class Job:
     def write(self, name, text):
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_name(".draft").write_text(text)
-        return path.with_name(".draft").rename(path)
+        draft = path.with_name(f".draft-{threading.get_ident()}")  # the soak gives orders from several threads
+        draft.write_text(text)
+        return draft.rename(path)
 
     def add_trainer(self, name):
         shutil.copy(TRAINERS / name, self.root)
